@@ -1,0 +1,22 @@
+"""A neural vocoder for frozen self-supervised speech features."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from wavlm2audio.errors import InputError
+
+if TYPE_CHECKING:
+    from wavlm2audio.features import Features
+    from wavlm2audio.vocoder import Vocoder
+
+__version__ = "0.1.0"
+__all__ = ["Features", "InputError", "Vocoder", "__version__"]
+
+# Imported on first use, so that `wavlm2audio --help` does not wait for torch.
+_MODULES = {"Features": "features", "Vocoder": "vocoder"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,4 @@
+from wavlm2audio.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""The command line: parse, call, show. Heavy imports wait until their command runs."""
+
+import logging
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from wavlm2audio import __version__
+from wavlm2audio.cli import sound, training
+from wavlm2audio.errors import InputError
+from wavlm2audio.progress import console
+
+app = typer.Typer(
+    help="Turn frozen self-supervised speech features back into speech.",
+    epilog="Example: wavlm2audio reconstruct speech.mp3 -o rebuilt.wav",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for commands in (sound, training):
+    app.add_typer(commands.app)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"wavlm2audio {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+class _ConsoleHandler(logging.Handler):
+    """Prints above the progress bars."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        console.print(record.getMessage())
+
+
+def main() -> None:
+    log = logging.getLogger("wavlm2audio")
+    log.handlers, log.propagate = [_ConsoleHandler()], False
+    log.setLevel(logging.INFO)
+    # An exception, unlike the default death, lets half-written files be removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="wavlm2audio")
+    except (InputError, OSError) as error:
+        console.print(f"Error: {error}")
+        sys.exit(1)

@@ -1,0 +1,28 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+Inputs = Annotated[list[Path], Argument(help="Files or folders.", show_default=False)]
+Output = Annotated[
+    Path, Option("--output", "-o", help="A file, or a folder that will mirror the inputs.")
+]
+Model = Annotated[
+    str,
+    Option(help="A bundled name (fidelity, latent), a folder, a hub id, published or a .pt file."),
+]
+EncoderCopy = Annotated[
+    str | None, Option(help="A local copy of the model's encoder, for use without a network.")
+]
+Device = Annotated[str, Option(help="cpu, cuda, cuda:1 or mps. auto takes the best one present.")]
+Precision = Annotated[
+    Literal["auto", "float32", "bfloat16", "float16"],
+    Option(help="auto uses 16 bits where the device is faster in them.", case_sensitive=False),
+]
+Data = Annotated[Path, Option(help="A folder of audio, or a manifest.")]
+Assignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a setting, such as losses.mel=30."),
+]

@@ -1,0 +1,99 @@
+"""reconstruct, encode and decode."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from wavlm2audio.cli.options import Device, EncoderCopy, Inputs, Model, Output, Precision
+
+if TYPE_CHECKING:
+    from wavlm2audio.cli.batch import Watch
+
+app = typer.Typer()
+
+
+@app.command(
+    epilog="Examples:\n\nwavlm2audio reconstruct speech.mp3 -o rebuilt.wav\n\n"
+    "wavlm2audio reconstruct clips/ -o rebuilt/ --model latent"
+)
+def reconstruct(
+    inputs: Inputs,
+    output: Output,
+    model: Model = "fidelity",
+    protocol: Annotated[
+        Literal["default", "published"],
+        typer.Option(help="published: 10 s chunks, 25% waveform overlap, and the peak at 0.95."),
+    ] = "default",
+    encoder: EncoderCopy = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Rebuild speech from its features."""
+    from wavlm2audio import audio, files
+    from wavlm2audio.cli.batch import each_file
+
+    pairs = files.plan(inputs, output, reads=audio.SUFFIXES, writes=list(audio.FORMATS))
+    from wavlm2audio.vocoder import Vocoder
+
+    vocoder = Vocoder.load(model, device=device, precision=precision, encoder=encoder)
+    vocoder.load_encoder()
+
+    def job(source: Path, target: Path, watch: "Watch") -> None:
+        audio.write(target, vocoder.reconstruct_stream(watch(audio.stream(source)), protocol=protocol))
+
+    each_file(pairs, job, "Reconstructing")
+
+
+@app.command(
+    epilog="Examples:\n\nwavlm2audio encode speech.wav -o speech.safetensors\n\n"
+    "wavlm2audio encode speech.wav -o bare.npy\n\nwavlm2audio encode clips/ -o features/"
+)
+def encode(
+    inputs: Inputs,
+    output: Output,
+    model: Model = "fidelity",
+    bare: Annotated[bool, typer.Option("--bare", help="Write a folder's files as .npy.")] = False,
+    encoder: EncoderCopy = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Write the features of speech, at 50 frames a second."""
+    from wavlm2audio import audio, feature_files, files
+    from wavlm2audio.cli.batch import each_file
+    from wavlm2audio.vocoder import Vocoder
+
+    writes = [".npy"] if bare else feature_files.SUFFIXES
+    pairs = files.plan(inputs, output, reads=audio.SUFFIXES, writes=writes)
+    vocoder = Vocoder.load(model, device=device, precision=precision, encoder=encoder)
+    vocoder.load_encoder()
+
+    def job(source: Path, target: Path, watch: "Watch") -> None:
+        feature_files.write(target, vocoder.encode_stream(watch(audio.stream(source))))
+
+    each_file(pairs, job, "Encoding")
+
+
+@app.command(
+    epilog="Examples:\n\nwavlm2audio decode speech.safetensors -o speech.wav\n\n"
+    "wavlm2audio decode predicted/ -o audio/ --model latent"
+)
+def decode(
+    inputs: Inputs,
+    output: Output,
+    model: Model = "fidelity",
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Turn feature files, bare arrays or stacks of hidden states into speech."""
+    from wavlm2audio import audio, feature_files, files
+    from wavlm2audio.cli.batch import each_file
+    from wavlm2audio.vocoder import Vocoder
+
+    pairs = files.plan(inputs, output, reads=feature_files.SUFFIXES, writes=list(audio.FORMATS))
+    vocoder = Vocoder.load(model, device=device, precision=precision)
+
+    def job(source: Path, target: Path, watch: "Watch") -> None:
+        audio.write(target, watch(vocoder.decode_stream(source)))
+
+    each_file(pairs, job, "Decoding")

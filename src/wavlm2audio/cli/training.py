@@ -1,0 +1,83 @@
+"""train and fit."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from wavlm2audio.cli.options import Assignments, Data, Device
+from wavlm2audio.progress import console
+
+if TYPE_CHECKING:
+    from wavlm2audio.training.loop import Position
+    from wavlm2audio.training.recipe import Recipe
+
+app = typer.Typer()
+
+RecipeName = Annotated[
+    str, typer.Argument(help="fidelity, latent, paper, paper-no-gan, ... or a YAML file.")
+]
+Encoder = Annotated[str | None, typer.Option(help="A hub id or a folder.")]
+Layers = Annotated[str | None, typer.Option(help="3, 4-12, 2,6 or last:9.")]
+Steps = Annotated[int | None, typer.Option(help="Stop after this many steps.")]
+BatchSize = Annotated[int | None, typer.Option(help="Crops for each process.")]
+Init = Annotated[str | None, typer.Option(help="A model to start from.")]
+Precision = Annotated[
+    Literal["auto", "float32", "bfloat16", "float16"] | None,
+    typer.Option(help="Mixed precision. auto uses it where the device is faster in it."),
+]
+
+
+def recipe_with(source: str, assignments: list[str] | None, **options: Any) -> "Recipe":
+    from wavlm2audio import extras
+
+    extras.require("train")
+    from wavlm2audio.training.recipe import load_recipe, parse_overrides
+
+    given = {name: value for name, value in options.items() if value is not None}
+    return load_recipe(source, given | parse_overrides(assignments or []))
+
+
+def _report(position: "Position", model: Path) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        console.print(f"{model} is ready, after {position.step} steps.")
+        scores = ", ".join(f"{name} {value:.3f}" for name, value in position.scores.items())
+        print(f"Validation: {scores}")
+
+
+@app.command(
+    epilog="Examples:\n\nwavlm2audio train fidelity --data corpus/ -o runs/mine\n\n"
+    "torchrun --nproc-per-node 4 -m wavlm2audio train paper --data corpus/ -o runs/paper"
+)
+def train(
+    recipe: RecipeName,
+    data: Data,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The run's folder.")],
+    encoder: Encoder = None,
+    layers: Layers = None,
+    steps: Steps = None,
+    batch_size: BatchSize = None,
+    assignments: Assignments = None,
+    init: Init = None,
+    cache: Annotated[
+        Path | None, typer.Option(help="A folder of cached features for runs to share.")
+    ] = None,
+    device: Device = "auto",
+    precision: Precision = None,
+) -> None:
+    """Train a model. The same command again continues the run."""
+    settings = recipe_with(
+        recipe,
+        assignments,
+        encoder=encoder,
+        layers=layers,
+        steps=steps,
+        batch_size=batch_size,
+        init=init,
+        precision=precision,
+    )
+    from wavlm2audio.training import run
+
+    place = run.CachePlace(cache) if cache else None
+    _report(run.train(settings, data, output, device=device, cache_place=place), output / "model")

@@ -1,0 +1,1 @@
+"""Reads downloaded corpora, and cleans them into training sets."""

@@ -1,0 +1,31 @@
+"""Says how to install an optional part when it is missing."""
+
+import json
+import shlex
+from importlib import metadata, util
+
+from wavlm2audio.errors import InputError
+
+_MODULES = {
+    "train": ("accelerate", "tensorboard", "ruamel", "pesq", "pystoi"),
+    "clean": ("jinja2", "matplotlib", "starlette", "uvicorn"),
+    "evaluate": ("pesq", "pystoi", "pyworld", "jinja2", "matplotlib", "onnxruntime", "jiwer"),
+    "export": ("onnx", "onnxscript"),
+    "web": ("gradio",),
+}
+
+
+def require(*extras: str) -> None:
+    missing = [e for e in extras if not all(map(util.find_spec, _MODULES[e]))]
+    if missing:
+        requirement = f"wavlm2audio[{','.join(missing)}]{_source()}"
+        raise InputError(f"This needs more packages. Run: pip install {shlex.quote(requirement)}")
+
+
+def _source() -> str:
+    """Where this copy came from, so that pip does not look for a package of that name."""
+    recorded = metadata.distribution("wavlm2audio").read_text("direct_url.json")
+    if not recorded:
+        return ""
+    origin = json.loads(recorded)
+    return f" @ {'git+' if 'vcs_info' in origin else ''}{origin['url']}"

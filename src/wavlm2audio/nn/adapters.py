@@ -1,0 +1,34 @@
+"""The published system's two adapters, between the features and HiFi-GAN."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from wavlm2audio.nn.layers import Conv, Linear
+
+
+class DilatedAdapter(nn.Sequential):
+    """The paper's: blocks of convolution, LayerNorm and GELU, with a widening context."""
+
+    def __init__(self, inputs: int, width: int, kernel: int, dilations: Sequence[int]) -> None:
+        super().__init__()
+        for index, dilation in enumerate(dilations):
+            conv = Conv(width if index else inputs, width, kernel, dilation=dilation)
+            self.append(nn.Sequential(conv, nn.LayerNorm(width), nn.GELU()))
+
+
+class ResidualAdapter(nn.Module):
+    """The one in the authors' checkpoint: a projection, then residual convolutions."""
+
+    def __init__(self, inputs: int, width: int, kernel: int, dilations: Sequence[int]) -> None:
+        super().__init__()
+        self.projection = Linear(inputs, width)
+        self.blocks = nn.ModuleList(
+            Conv(width, width, kernel, dilation=dilation, gelu=True) for dilation in dilations
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        x: Tensor = self.projection(features)
+        for block in self.blocks:
+            x = x + block(x)
+        return x

@@ -1,0 +1,71 @@
+"""HiFi-GAN's generator (Kong, Kim and Bae, 2020), which the published system ends in."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from wavlm2audio.nn.layers import Conv
+
+SLOPE = 0.1
+
+
+class Upsample(nn.ConvTranspose1d):
+    """A transposed convolution on (batch, time, channels)."""
+
+    def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
+        image = x.contiguous().unsqueeze(1).permute(0, 3, 1, 2)
+        (rate,), (kernel,) = self.stride, self.kernel_size
+        y = functional.conv_transpose2d(
+            image, self.weight.unsqueeze(2), self.bias, (1, rate), (0, (kernel - rate) // 2)
+        )
+        return y.permute(0, 2, 3, 1).squeeze(1)
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, channels: int, kernel: int, dilations: Sequence[int]) -> None:
+        super().__init__()
+        self.convs1 = nn.ModuleList(Conv(channels, channels, kernel, dilation=d) for d in dilations)
+        self.convs2 = nn.ModuleList(Conv(channels, channels, kernel) for _ in dilations)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for dilated, plain in zip(self.convs1, self.convs2, strict=True):
+            y = dilated(functional.leaky_relu(x, SLOPE))
+            x = plain(functional.leaky_relu_(y, SLOPE)).add_(x)
+        return x
+
+
+class HifiGan(nn.Module):
+    def __init__(
+        self,
+        inputs: int,
+        *,
+        channels: int,
+        rates: Sequence[int],
+        kernels: Sequence[int],
+        block_kernels: Sequence[int],
+        block_dilations: Sequence[int],
+        last_slope: float,
+    ) -> None:
+        super().__init__()
+        self.last_slope, self.branches = last_slope, len(block_kernels)
+        self.conv_pre = Conv(inputs, channels, 7)
+        self.ups, self.resblocks = nn.ModuleList(), nn.ModuleList()
+        for rate, kernel in zip(rates, kernels, strict=True):
+            self.ups.append(Upsample(channels, channels // 2, kernel, rate))
+            channels //= 2
+            self.resblocks.extend(ResidualBlock(channels, k, block_dilations) for k in block_kernels)
+        self.conv_post = Conv(channels, 1, 7)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(batch, frames, inputs) to (batch, samples). An odd rate leaves a few extra samples."""
+        x = self.conv_pre(features)
+        for stage, upsample in enumerate(self.ups):
+            x = upsample(functional.leaky_relu(x, SLOPE))
+            first = stage * self.branches
+            total = self.resblocks[first](x)
+            for branch in range(1, self.branches):
+                total = total + self.resblocks[first + branch](x)
+            x = total / self.branches
+        return torch.tanh(self.conv_post(functional.leaky_relu(x, self.last_slope)).float())[..., 0]

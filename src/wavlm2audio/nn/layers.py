@@ -1,0 +1,142 @@
+"""Linear and convolution layers on (batch, time, channels), with a fast path for the CPU.
+
+Weights stay in float32 and in torch's usual layout. Autocast chooses the working precision.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_ONEDNN = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+
+
+def working_dtype(x: Tensor) -> torch.dtype:
+    """The dtype that matrix products on `x` run in."""
+    kind = x.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+
+
+def uses_onednn(x: Tensor) -> bool:
+    """Whether to call oneDNN directly, which fuses the activation and packs weights once.
+
+    It has no gradients and no ONNX form. In float32 on AMD it is 2.4 times torch's default.
+    """
+    return (
+        _ONEDNN
+        and x.is_cpu
+        and not torch.is_grad_enabled()
+        and not torch.compiler.is_compiling()
+        and x.dtype in (torch.float32, torch.bfloat16)
+        and (
+            working_dtype(x) == torch.float32
+            or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+        )
+    )
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Tensor:
+    if uses_onednn(x):
+        dtype = working_dtype(x)
+        x, weight = x.to(dtype), weight if weight.is_mkldnn else weight.to(dtype)
+        fused: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, *_activation(gelu))
+        return fused
+    y = functional.linear(x, weight, bias)
+    return functional.gelu(y) if gelu else y
+
+
+def _activation(gelu: bool) -> tuple[str, list[float], str]:
+    return ("gelu", [], "none") if gelu else ("none", [], "")
+
+
+class _PackedWeights:
+    """A layer's weights in oneDNN's layout, made again whenever they change."""
+
+    def __init__(self) -> None:
+        self._entry: tuple[object, Tensor, Tensor | None] | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()  # Packed tensors cannot be copied; a copy packs its own.
+
+    def get(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        dtype: torch.dtype,
+        pack: Callable[[Tensor], Tensor],
+    ) -> tuple[Tensor, Tensor | None]:
+        # A weight that a parametrisation computes is new on each call, so nothing identifies it.
+        stored = isinstance(weight, nn.Parameter) and not weight.is_inference()
+        key = (dtype, weight.data_ptr(), weight._version) if stored else object()
+        entry = self._entry
+        if entry is None or entry[0] != key:
+            entry = key, pack(weight.to(dtype)), None if bias is None else bias.to(dtype)
+            self._entry = entry
+        return entry[1], entry[2]
+
+
+class Linear(nn.Linear):
+    def __init__(self, inputs: int, outputs: int, *, gelu: bool = False) -> None:
+        super().__init__(inputs, outputs)
+        self.gelu = gelu
+        self._packed = _PackedWeights()
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training or not uses_onednn(x):
+            y = super().forward(x)
+            return functional.gelu(y) if self.gelu else y
+        dtype = working_dtype(x)
+        weight, bias = self._packed.get(
+            self.weight, self.bias, dtype, lambda w: torch.ops.mkldnn._reorder_linear_weight(w, 256)
+        )
+        return linear(x, weight, bias, gelu=self.gelu)
+
+
+class Conv(nn.Conv1d):
+    """A 1-D convolution. `same` pads so that an odd kernel keeps the length."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int,
+        *,
+        stride: int = 1,
+        dilation: int = 1,
+        groups: int = 1,
+        bias: bool = True,
+        same: bool = True,
+        gelu: bool = False,
+    ) -> None:
+        padding = dilation * (kernel // 2) if same else 0
+        super().__init__(inputs, outputs, kernel, stride, padding, dilation, groups, bias)
+        self.gelu = gelu
+        self._geometry = [0, padding], [1, stride], [1, dilation], groups
+        self._packed = _PackedWeights()
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Only 2-D convolutions have channels-last kernels, which need no copy of the input.
+        image = x.contiguous().unsqueeze(1).permute(0, 3, 1, 2)
+        if self.training or not uses_onednn(x):
+            padding, stride, dilation, groups = self._geometry
+            y = functional.conv2d(
+                image, self.weight.unsqueeze(2), self.bias, stride, padding, dilation, groups
+            )
+            y = functional.gelu(y) if self.gelu else y
+        else:
+            dtype = working_dtype(x)
+            weight, bias = self._packed.get(
+                self.weight, self.bias, dtype, lambda w: self._pack(w, list(image.shape))
+            )
+            y = torch.ops.mkldnn._convolution_pointwise(
+                image.to(dtype), weight, bias, *self._geometry, *_activation(self.gelu)
+            )
+        return y.permute(0, 2, 3, 1).squeeze(1)
+
+    def _pack(self, weight: Tensor, shape: list[int]) -> Tensor:
+        weight = weight.unsqueeze(2).contiguous(memory_format=torch.channels_last)
+        packed: Tensor = torch.ops.mkldnn._reorder_convolution_weight(
+            weight, *self._geometry, shape
+        )
+        return packed

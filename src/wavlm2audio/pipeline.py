@@ -1,0 +1,117 @@
+"""Runs the networks over streams of any length, one chunk at a time."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+from torch import Tensor
+
+from wavlm2audio import chunks, loudness
+from wavlm2audio.audio import RATE, Samples
+from wavlm2audio.chunks import Block
+from wavlm2audio.config import CHUNK_FRAMES, OVERLAP_FRAMES
+from wavlm2audio.errors import InputError
+from wavlm2audio.nn.encoder import HOP, WINDOW
+from wavlm2audio.runtime import Runtime
+
+Network = Callable[[Tensor], Tensor]
+
+# A short last chunk would be normalised by itself, and a pause there raised to speech level.
+_SHORTEST = CHUNK_FRAMES // 2
+_TRIM = OVERLAP_FRAMES * 3 // 8
+# Enough for a decoder's own error, and too little to undo an edit of the features.
+_MAX_CORRECTION = 1.6
+
+
+class Counted:
+    """Passes blocks through, and counts their samples."""
+
+    def __init__(self, blocks: Iterable[Samples]) -> None:
+        self.blocks, self.samples = blocks, 0
+
+    def __iter__(self) -> Iterator[Samples]:
+        for block in self.blocks:
+            self.samples += len(block)
+            yield block
+
+
+def split_audio(blocks: Iterable[Samples]) -> Iterator[Samples]:
+    return chunks.split(blocks, CHUNK_FRAMES * HOP, OVERLAP_FRAMES * HOP, shortest=_SHORTEST * HOP)
+
+
+def encoder_input(chunk: Samples) -> tuple[Samples, float]:
+    """A chunk as the encoder takes it, in whole frames, and its loudness."""
+    prepared, level = loudness.for_encoder(chunk)
+    return np.pad(prepared, (0, -len(chunk) % HOP)), level
+
+
+def pack(values: Block, levels: Block | float) -> Block:
+    """Rows of features and then log loudness, so that both are cut and faded together.
+
+    A linear fade would lend a loud chunk's gain to its quiet neighbour's noise.
+    """
+    rows = np.empty((len(values), values.shape[1] + 1), np.float32)
+    rows[:, :-1], rows[:, -1] = values, np.log(np.maximum(levels, loudness.SILENCE))
+    if not np.isfinite(rows).all():
+        raise InputError("Some feature values are NaN or infinite.")
+    return rows
+
+
+def unpack(rows: Block) -> tuple[Block, Block]:
+    return rows[..., :-1], np.exp(rows[..., -1])
+
+
+def encode(blocks: Iterable[Samples], network: Network, runtime: Runtime) -> Iterator[Block]:
+    """Audio to packed rows, cross-faded where chunks meet."""
+
+    def encode_batch(batch: Block) -> Block:
+        inputs, levels = zip(*map(encoder_input, batch), strict=True)
+        return np.stack(list(map(pack, runtime.run(network, np.stack(inputs)), levels)))
+
+    return chunks.join(runtime.map(encode_batch, split_audio(blocks)), OVERLAP_FRAMES, trim=_TRIM)
+
+
+def decode(
+    rows: Iterable[Block], network: Network, runtime: Runtime, *, uncut: bool
+) -> Iterator[Samples]:
+    """Packed rows to audio. `uncut` rows still form the chunks whose loudness they carry."""
+
+    def with_loudness(audio: Samples, levels: Block) -> Samples:
+        centres = (np.arange(len(levels)) + 0.5) * HOP
+        gain = np.interp(np.arange(len(audio)), centres, levels / loudness.REFERENCE)
+        audio = audio * gain.astype(np.float32)
+        if uncut:
+            missing = levels[len(levels) // 2] / max(loudness.rms(audio), loudness.SILENCE)
+            audio *= np.clip(missing, 1 / _MAX_CORRECTION, _MAX_CORRECTION)
+        return loudness.limit(audio)
+
+    def decode_batch(batch: Block) -> Block:
+        values, levels = unpack(batch)
+        return np.stack(list(map(with_loudness, runtime.run(network, values), levels)))
+
+    parts = chunks.split(rows, CHUNK_FRAMES, OVERLAP_FRAMES, shortest=_SHORTEST)
+    return chunks.join(runtime.map(decode_batch, parts), OVERLAP_FRAMES * HOP, trim=_TRIM * HOP)
+
+
+def cut(blocks: Iterable[Samples], length: Callable[[], int]) -> Iterator[Samples]:
+    """Drops the last frame's padding. A stream's length is known only once it has ended."""
+    position = 0
+    held: Samples | None = None
+    for block in blocks:
+        if held is not None:
+            position += len(held)
+            yield held
+        held = block
+    if held is not None:
+        yield held[: length() - position]
+
+
+def overlap_add(
+    blocks: Iterable[Samples], rebuild: Callable[[Samples], Samples]
+) -> Iterator[Samples]:
+    """The published chunking: 10 s at a time, with waveforms cross-faded over a quarter."""
+    size = 10 * RATE
+
+    def padded(chunk: Samples) -> Samples:
+        return rebuild(np.pad(chunk, (0, max(0, WINDOW - len(chunk)))))[: len(chunk)]
+
+    return chunks.join(map(padded, chunks.split(blocks, size, size // 4)), size // 4)

@@ -1,0 +1,61 @@
+"""Cuts a corpus into pieces about as long as the chunks that inference encodes."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from wavlm2audio import audio, loudness, pipeline
+from wavlm2audio.audio import Samples
+from wavlm2audio.corpus.manifest import Clip
+from wavlm2audio.errors import InputError
+from wavlm2audio.training.augment import augment
+
+log = logging.getLogger(__name__)
+
+_SECONDS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    clip: Clip
+    start: float
+    seconds: float
+    last: bool
+
+    def read(self, augmented: float, random: np.random.Generator) -> Samples:
+        """Silence if the file is damaged, so that one file cannot end a run of days."""
+        try:
+            samples = audio.read(self.clip.path, self.start, None if self.last else self.seconds)
+            samples = loudness.for_encoder(samples)[0]
+        except InputError as error:
+            log.warning("Skipping %s", error)
+            return np.zeros(320, np.float32)
+        return augment(samples, random) if random.random() < augmented else samples
+
+
+def cut(clips: Sequence[Clip]) -> list[Piece]:
+    pieces, problems = [], []
+    for clip in clips:
+        try:
+            seconds = clip.seconds if clip.seconds and clip.path.is_file() else audio.duration(clip.path)
+        except InputError as error:
+            problems.append(error)
+            continue
+        count = max(1, round(seconds / _SECONDS))
+        size = seconds / count
+        pieces += [Piece(clip, index * size, size, index == count - 1) for index in range(count)]
+    if len(problems) > len(clips) / 2:
+        raise InputError(f"{len(problems)} of {len(clips)} clips cannot be read. {problems[0]}")
+    for problem in problems:
+        log.warning("Skipping %s", problem)
+    return pieces
+
+
+def as_pair(samples: Samples) -> tuple[Samples, Samples]:
+    """What the encoder takes, and what the decoder should say: the same at its fixed loudness."""
+    prepared, level = pipeline.encoder_input(samples)
+    audible = level > 1e-6
+    gain = loudness.REFERENCE / loudness.rms(prepared[: len(samples)]) if audible else 0
+    return prepared, prepared * np.float32(gain)

@@ -1,0 +1,194 @@
+"""A recipe: every setting of a training run, typed, from YAML."""
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+from ruamel.yaml import YAML, YAMLError
+
+from wavlm2audio.config import Architecture, Precision, Settings, SpectralConfig
+from wavlm2audio.errors import InputError
+
+RECIPES = Path(__file__).with_name("recipes")
+
+SPECTRAL_LOSSES = ("magnitude", "bands", "loudness", "phase")
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Beta = Annotated[float, Field(ge=0, lt=1)]
+Layers = Annotated[
+    str, BeforeValidator(lambda v: ",".join(map(str, v)) if isinstance(v, list) else str(v))
+]
+
+
+class Losses(Settings):
+    """The weight of each loss. docs/training.md defines them."""
+
+    waveform: NonNegativeFloat = 0
+    mel: NonNegativeFloat = 0
+    stft: NonNegativeFloat = 0
+    output_bands: NonNegativeFloat = 0
+    magnitude: NonNegativeFloat = 0
+    bands: NonNegativeFloat = 0
+    loudness: NonNegativeFloat = 0
+    phase: NonNegativeFloat = 0
+    adversarial: NonNegativeFloat = 0
+    feature_matching: NonNegativeFloat = 0
+
+
+class Recipe(Settings):
+    encoder: str
+    layers: Layers
+    model: Architecture = Architecture()
+    unmix_stages: NonNegativeInt = 0
+    whitening: Share = 0.5
+    init: str | None = None
+
+    losses: Losses = Losses()
+    discriminators: tuple[Literal["period", "scale", "spectrogram"], ...] = ()
+    output_losses_from: NonNegativeInt = 0
+    warmup_steps: NonNegativeInt = 0
+    discriminator_warmup_steps: NonNegativeInt = 1000
+
+    steps: PositiveInt | None = None
+    epochs: PositiveInt | None = None
+    minutes: PositiveFloat | None = None
+    patience: PositiveInt | None = None
+
+    batch_size: PositiveInt = 16
+    accumulation: PositiveInt = 1
+    crop_frames: int = Field(100, ge=8)
+    epoch: Literal["clips", "audio"] = "audio"
+    hours: PositiveFloat | None = None
+    augmented: Share = 0
+    cache_gigabytes: NonNegativeFloat = 40
+
+    optimiser: Literal["adamw", "muon"] = "adamw"
+    learning_rate: PositiveFloat = 2e-4
+    discriminator_learning_rate: PositiveFloat | None = None
+    betas: tuple[Beta, Beta] = (0.8, 0.99)
+    weight_decay: NonNegativeFloat = 0.01
+    clip_norm: PositiveFloat = 1
+    schedule: Literal["exponential", "linear"] = "exponential"
+    decay: Share = 0.999
+    ramp_steps: NonNegativeInt = 0
+
+    validate_every: PositiveInt | None = None
+    validation_clips: PositiveInt = 48
+    save_minutes: NonNegativeFloat = 5
+    half_precision_weights: bool = False
+    precision: Precision = "auto"
+    seed: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _is_trainable(self) -> Self:
+        if not (self.steps or self.epochs or self.minutes):
+            raise ValueError("set steps, epochs or minutes")
+        weights = self.losses.model_dump(exclude={"adversarial", "feature_matching"})
+        if not any(weights.values()):
+            raise ValueError("give some reconstruction loss a weight")
+        spectral = isinstance(self.model.generator, SpectralConfig)
+        if not spectral and any(weights[name] for name in SPECTRAL_LOSSES):
+            raise ValueError(f"the losses {', '.join(SPECTRAL_LOSSES)} need the spectral generator")
+        return self
+
+
+def recipe_names() -> list[str]:
+    return sorted(path.stem for path in RECIPES.glob("*.yaml"))
+
+
+def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    """A bundled recipe or a YAML file. Overrides take dotted names, such as `losses.mel`."""
+    fields = _read(str(source), Path(), ())
+    for name, value in (overrides or {}).items():
+        for key in reversed(name.split(".")):
+            value = {key: value}
+        fields = _merged(fields, value)
+    generator = fields.get("model", {}).get("generator") if isinstance(fields.get("model"), dict) else None
+    if isinstance(generator, dict):
+        generator.setdefault("kind", "spectral")
+    try:
+        return Recipe.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(f"{source}: {' '.join(map(_explain, error.errors()))}") from error
+
+
+def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
+    overrides = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set takes key=value, not {assignment!r}.")
+        overrides[name.strip()] = _parse(value, assignment)
+    return overrides
+
+
+def _parse(text: str | bytes, name: object) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except YAMLError as error:
+        reason = re.sub(r"\s+", " ", str(error).split("To suppress")[0]).strip()
+        raise InputError(f"{name} is not valid YAML: {reason}") from error
+
+
+def _read(source: str, folder: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
+    path = RECIPES / f"{source}.yaml" if source in recipe_names() else folder / source
+    if not path.is_file():
+        raise InputError(
+            f"There is no recipe {source!r}. Give a YAML file or one of: {', '.join(recipe_names())}."
+        )
+    if path.resolve() in seen:
+        raise InputError(f"{path} is its own base.")
+    fields = _parse(path.read_bytes(), path)
+    if not isinstance(fields, dict):
+        raise InputError(f"{path} must hold settings, as `name: value` lines.")
+    base = fields.pop("base", None)
+    inherited = _read(str(base), path.parent, (*seen, path.resolve())) if base else {}
+    return _merged(inherited, fields)
+
+
+def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(old)
+    for key, value in new.items():
+        before = old.get(key)
+        # Another kind of generator shares no settings with the one that it replaces.
+        deep = isinstance(before, dict) and isinstance(value, dict)
+        same_kind = deep and value.get("kind", before.get("kind")) == before.get("kind")  # type: ignore[union-attr]
+        merged[key] = _merged(before, value) if same_kind else value  # type: ignore[arg-type]
+    return merged
+
+
+def _setting_names(kind: Any, prefix: str = "") -> list[str]:
+    if not (isinstance(kind, type) and issubclass(kind, BaseModel)):
+        return [name for member in get_args(kind) for name in _setting_names(member, prefix)]
+    names = []
+    for name, field in kind.model_fields.items():
+        names += [prefix + name, *_setting_names(field.annotation, f"{prefix}{name}.")]
+    return names
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    name = ".".join(str(part) for part in problem["loc"] if part not in ("spectral", "hifigan"))
+    if problem["type"] != "extra_forbidden":
+        message = problem["msg"].removeprefix("Value error, ")
+        return f"{name}: {message}." if name else f"{message}."
+    value = problem["input"]
+    while isinstance(value, dict) and len(value) == 1:
+        ((key, value),) = value.items()
+        name += f".{key}"
+    valid = ["base", *(other for other in _setting_names(Recipe) if other != name)]
+    nested = [other for other in valid if other.endswith(f".{name}")]
+    nearest = (nested or difflib.get_close_matches(name.lower(), valid, 1, 0))[0]
+    return f"There is no setting {name!r}. Did you mean {nearest!r}?"

@@ -1,0 +1,139 @@
+"""Sets up a run from a recipe and a corpus, and hands it to the loop."""
+
+import hashlib
+import json
+import logging
+import math
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import PartialState
+
+from wavlm2audio import encoders, files
+from wavlm2audio.config import parse_layers
+from wavlm2audio.corpus import manifest
+from wavlm2audio.training.frozen import Frozen
+from wavlm2audio.runtime import Runtime
+from wavlm2audio.training import cache, pieces
+from wavlm2audio.training.batches import CachedCrops, Crops, StreamedCrops
+from wavlm2audio.training.loop import Loop, Position
+from wavlm2audio.training.recipe import Recipe
+from wavlm2audio.training.run_folder import RunFolder
+from wavlm2audio.training.schedule import Schedule
+from wavlm2audio.training.vocoder_task import VocoderTask
+
+log = logging.getLogger(__name__)
+
+_ENCODING_SHARE = 0.25  # Of a time budget.
+_CLOSING_SHARE = 0.035  # For the last validation and save.
+
+
+@dataclass(frozen=True)
+class CachePlace:
+    """Where features are kept. Runs on different layers share one cache of all of `layers`."""
+
+    folder: Path
+    layers: tuple[int, ...] | None = None
+
+
+def train(
+    recipe: Recipe,
+    data: Path | str,
+    output: Path | str,
+    *,
+    device: str = "auto",
+    cache_place: CachePlace | None = None,
+    pause_at: int | None = None,
+    started: float | None = None,
+) -> Position:
+    """Trains, or continues the run in `output`. A time budget counts from `started`."""
+    started = started or time.monotonic()
+    run = RunFolder(Path(output))
+    runtime = Runtime.choose(device, recipe.precision)
+    world = PartialState(cpu=runtime.device.type == "cpu")
+    if world.num_processes > 1:
+        runtime = Runtime.choose(str(world.device), recipe.precision)
+    clips, held = manifest.hold_out(manifest.read_clips(Path(data)), recipe.validation_clips, recipe.seed)
+    settings = recipe.model_dump(mode="json", exclude={"save_minutes"}) | {
+        "data": f"{len(clips)} clips, {_digest([clip.name for clip in clips + held])}",
+        "processes": world.num_processes,
+    }
+    run.check(settings)
+    source = encoders.EncoderSource.open(recipe.encoder)
+    encoder = source.load(parse_layers(recipe.layers, source.shape.num_hidden_layers))
+    config = encoders.describe(encoder, source.name, source.revision)
+    settings["encoder_weights"] = config.fingerprint
+    corpus = _select(pieces.cut(clips), recipe)
+    if not {clip.speaker for clip in held}.isdisjoint(clip.speaker for clip in clips):
+        log.warning("Too few speakers are named, so validation uses the training speakers.")
+    with torch.random.fork_rng([]):
+        torch.manual_seed(recipe.seed)
+        task = VocoderTask(recipe, encoder.to(runtime.device), config, runtime, corpus, held)
+    world.wait_for_everyone()
+
+    with ExitStack() as stack:
+        if world.is_main_process:
+            stack.enter_context(run.claim(settings))
+        world.wait_for_everyone()
+        place = cache_place or CachePlace(run.path / "cache")
+        cached = task.frozen
+        if place.layers:
+            cached = Frozen(source.load(place.layers).to(runtime.device), runtime)
+        budget = 60 * recipe.minutes if recipe.minutes else math.inf
+        deadline = started + _ENCODING_SHARE * budget
+        crops = _crops(recipe, corpus, place.folder, cached, task.frozen.names, world, deadline)
+        per_step = recipe.batch_size * recipe.accumulation * world.num_processes
+        left = budget * (1 - _CLOSING_SHARE) - (time.monotonic() - started)
+        schedule = Schedule(recipe, max(1, len(crops) // per_step))
+        return Loop(task, crops, schedule, run, world, seconds=left).train(pause_at)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
+def _select(corpus: list[pieces.Piece], recipe: Recipe) -> list[pieces.Piece]:
+    """Shuffled, so that any beginning of it is a fair sample."""
+    corpus.sort(key=lambda piece: manifest.shuffle_key(recipe.seed, f"{piece.start}{piece.clip.name}"))
+    seconds = 0.0
+    for count, piece in enumerate(corpus, 1):
+        seconds += piece.seconds
+        if recipe.hours and seconds >= 3600 * recipe.hours:
+            return corpus[:count]
+    return corpus
+
+
+def _crops(
+    recipe: Recipe,
+    corpus: Sequence[pieces.Piece],
+    root: Path,
+    frozen: Frozen,
+    names: Sequence[str],
+    world: PartialState,
+    deadline: float,
+) -> Crops:
+    """Crops from a cache, or straight from the audio where a cache would be too large."""
+    size = cache.gigabytes(corpus, len(frozen.names), frozen.width)
+    if size > recipe.cache_gigabytes:
+        if not recipe.minutes or not recipe.cache_gigabytes:
+            log.info("A cache would take %.1f GB, so features are computed at each step.", size)
+            return StreamedCrops(corpus, recipe)
+        corpus = corpus[: max(1, int(len(corpus) * recipe.cache_gigabytes / size))]
+    contents = [(p.clip.name, p.start, p.clip.path.stat().st_size) for p in corpus]
+    identity = encoders.describe(frozen.encoder, "").fingerprint, frozen.names
+    folder = root / _digest([identity, contents, recipe.augmented, recipe.seed])
+    complete = folder / "pieces.txt"
+    world.wait_for_everyone()
+    if not complete.exists():
+        writer = cache.CacheWriter(folder, corpus, frozen, recipe.augmented, recipe.seed)
+        writer.build(rank=world.process_index, processes=world.num_processes, deadline=deadline)
+    world.wait_for_everyone()
+    if world.is_main_process and not complete.exists():
+        files.write_text(complete, str(cache.covered(folder, len(corpus))))
+    world.wait_for_everyone()
+    return CachedCrops(cache.CacheReader(folder, int(complete.read_text())), names, recipe)

@@ -1,0 +1,68 @@
+"""Losses on what the fast generator predicts, before any audio is made."""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from wavlm2audio import loudness
+from wavlm2audio.audio import RATE
+from wavlm2audio.nn import stft
+from wavlm2audio.nn.spectral import COMPRESSION, LOW_BINS, Prediction
+from wavlm2audio.training.losses import band_error, raised
+
+_WINDOW_POWER = 3 * stft.SIZE / 8
+_BARK_BANDS = 48
+
+
+def spectral_losses(prediction: Prediction, audio: Tensor) -> dict[str, Tensor]:
+    spectrum = stft.analyse(audio / loudness.REFERENCE)
+    wanted = stft.power(spectrum) + 1e-6
+    made = (2 * prediction.log_magnitude).exp()
+    low, low_power = spectrum[:, :, :LOW_BINS], wanted[:, :, :LOW_BINS] + 1e-4
+    low_band = stft.scaled(low, raised(low_power, (COMPRESSION - 1) / 2))
+    error = (COMPRESSION * prediction.log_magnitude).exp() - raised(wanted, COMPRESSION / 2)
+    emphasis, bark, widths = _filters(audio.device)
+    return {
+        "magnitude": (error.square() * emphasis).mean(),
+        "bands": band_error(made, wanted, 40),
+        "loudness": _audible_error(made @ bark, wanted @ bark, widths),
+        "phase": (prediction.low_band - low_band).square().mean(),
+    }
+
+
+def _audible_error(made: Tensor, wanted: Tensor, widths: Tensor) -> Tensor:
+    """Differences of loudness in Bark bands, after the perceptual model behind PESQ.
+
+    Small ones are masked, added sound counts more than lost sound, and the worst moments most.
+    """
+    heard, original = raised(made + 2e-7, 0.23), raised(wanted + 2e-7, 0.23)
+    masked = 0.15 * torch.minimum(heard, original).detach()
+    error = ((heard - original).abs() - masked).relu() * widths
+    excess = raised((made.detach() + 5e-6) / (wanted + 5e-6), 1.2)
+    added = error * excess.clamp(max=12) * (excess / 1.5 - 1).clamp(0, 1)
+
+    def over_time(frames: Tensor) -> Tensor:
+        return (frames.square().square().mean(-1) + 1e-14).pow(0.25).mean()
+
+    return over_time((error.square().mean(-1) + 1e-10).sqrt()) + 0.31 * over_time(added.mean(-1))
+
+
+@cache
+def _filters(device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    hertz = torch.linspace(0, RATE / 2, stft.BINS)
+    # Errors under 1 kHz, where the ear resolves harmonics, cost far more than those above.
+    emphasis = (1 + (hertz / 1000) ** 2).rsqrt()
+
+    barks = 13 * torch.atan(0.00076 * hertz) + 3.5 * torch.atan((hertz / 7500) ** 2)
+    share = torch.linspace(0, 1, _BARK_BANDS + 1)
+    edges = (0.6 * share + 0.4 * share**2) * barks[-1] * 1.001
+    members = functional.one_hot(torch.bucketize(barks, edges, right=True) - 1, _BARK_BANDS)
+    bark = members * ((hertz - 40) / 80).clamp(0, 1)[:, None] / edges.diff()
+    used = bark.sum(0) > 0
+    return (
+        (emphasis / emphasis.mean()).to(device),
+        (bark[:, used] / _WINDOW_POWER / (stft.BINS - 1)).to(device),
+        edges.diff()[used].to(device),
+    )

@@ -1,0 +1,72 @@
+"""What the loop needs to know about the thing that it trains."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from wavlm2audio.audio import Samples
+from wavlm2audio.runtime import Runtime
+from wavlm2audio.training.batches import Batch
+from wavlm2audio.training.muon import Muon
+from wavlm2audio.training.recipe import Recipe
+
+
+class Part:
+    """A network with its own loss and optimisers, such as a generator or its discriminators."""
+
+    def __init__(
+        self, module: nn.Module, recipe: Recipe, runtime: Runtime, *, rate: float, muon: bool
+    ) -> None:
+        self.module, self.rate = module.to(runtime.device).train(), rate
+        self.weights = [weight for weight in module.parameters() if weight.requires_grad]
+        matrices = [w for w in self.weights if muon and w.ndim > 1 and min(w.shape[:2]) > 1]
+        others = [w for w in self.weights if all(w is not matrix for matrix in matrices)]
+        decay = recipe.weight_decay
+        self.optimisers: list[torch.optim.Optimizer] = [
+            torch.optim.AdamW(others, rate, recipe.betas, weight_decay=0 if muon else decay, fused=True)
+        ]
+        if matrices:
+            self.optimisers.append(Muon(matrices, lr=rate, weight_decay=decay, dtype=runtime.dtype))
+        self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
+
+    def _stateful(self) -> list[Any]:
+        return [self.module, self.scaler, *self.optimisers]
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        return [member.state_dict() for member in self._stateful()]
+
+    def load_state_dict(self, states: list[dict[str, Any]]) -> None:
+        for member, state in zip(self._stateful(), states, strict=True):
+            member.load_state_dict(state)
+
+
+@dataclass
+class Validation:
+    scores: dict[str, float]
+    loss: float  # What early stopping watches.
+    audio: dict[str, Samples] = field(default_factory=dict)
+    weights: dict[str, float] = field(default_factory=dict)
+
+
+class Task(ABC):
+    parts: dict[str, Part]
+    # Before this step the objective is still changing, so early stopping waits.
+    settled_from: int = 0
+
+    @abstractmethod
+    def losses(self, batch: Batch, step: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The loss of each part that learns at this step, and the values to log.
+
+        Each is a mean over the examples, so that batches can be split between processes.
+        """
+
+    @abstractmethod
+    def validate(self) -> Validation: ...
+
+    @abstractmethod
+    def export(self, folder: Path) -> None:
+        """Writes the model as users load it."""
