@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wavlm2audio.nn.layers import Conv
+from wavlm2audio.nn.layers import Conv, as_image, as_sequence
 
 SLOPE = 0.1
 
@@ -15,12 +15,11 @@ class Upsample(nn.ConvTranspose1d):
     """A transposed convolution on (batch, time, channels)."""
 
     def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
-        image = x.contiguous().unsqueeze(1).permute(0, 3, 1, 2)
         (rate,), (kernel,) = self.stride, self.kernel_size
         y = functional.conv_transpose2d(
-            image, self.weight.unsqueeze(2), self.bias, (1, rate), (0, (kernel - rate) // 2)
+            as_image(x), self.weight.unsqueeze(2), self.bias, (1, rate), (0, (kernel - rate) // 2)
         )
-        return y.permute(0, 2, 3, 1).squeeze(1)
+        return as_sequence(y)
 
 
 class ResidualBlock(nn.Module):

@@ -50,6 +50,15 @@ def _activation(gelu: bool) -> tuple[str, list[float], str]:
     return ("gelu", [], "none") if gelu else ("none", [], "")
 
 
+def _spare(length: int) -> int:
+    """Rows to add so that lengths fall in a few buckets: oneDNN compiles code for each new one.
+
+    Whole chunks and tiles have lengths that recur anyway.
+    """
+    recurring = length % 100 < 8
+    return 0 if recurring else -length % max(16, 1 << max(0, length.bit_length() - 4))
+
+
 class _PackedWeights:
     """A layer's weights in oneDNN's layout, made again whenever they change."""
 
@@ -90,7 +99,10 @@ class Linear(nn.Linear):
         weight, bias = self._packed.get(
             self.weight, self.bias, dtype, lambda w: torch.ops.mkldnn._reorder_linear_weight(w, 256)
         )
-        return linear(x, weight, bias, gelu=self.gelu)
+        length, x = x.shape[-2], x.to(dtype)
+        if spare := _spare(length):
+            x = functional.pad(x, (0, 0, 0, spare))
+        return linear(x, weight, bias, gelu=self.gelu)[..., :length, :]
 
 
 class Conv(nn.Conv1d):
@@ -112,31 +124,37 @@ class Conv(nn.Conv1d):
         padding = dilation * (kernel // 2) if same else 0
         super().__init__(inputs, outputs, kernel, stride, padding, dilation, groups, bias)
         self.gelu = gelu
-        self._geometry = [0, padding], [1, stride], [1, dilation], groups
+        self.edge = padding
         self._packed = _PackedWeights()
 
     def forward(self, x: Tensor) -> Tensor:
-        # Only 2-D convolutions have channels-last kernels, which need no copy of the input.
-        image = x.contiguous().unsqueeze(1).permute(0, 3, 1, 2)
+        stride, dilation = [1, self.stride[0]], [1, self.dilation[0]]
         if self.training or not uses_onednn(x):
-            padding, stride, dilation, groups = self._geometry
-            y = functional.conv2d(
-                image, self.weight.unsqueeze(2), self.bias, stride, padding, dilation, groups
-            )
-            y = functional.gelu(y) if self.gelu else y
-        else:
-            dtype = working_dtype(x)
-            weight, bias = self._packed.get(
-                self.weight, self.bias, dtype, lambda w: self._pack(w, list(image.shape))
-            )
-            y = torch.ops.mkldnn._convolution_pointwise(
-                image.to(dtype), weight, bias, *self._geometry, *_activation(self.gelu)
-            )
-        return y.permute(0, 2, 3, 1).squeeze(1)
+            weight, padding = self.weight.unsqueeze(2), [0, self.edge]
+            y = functional.conv2d(as_image(x), weight, self.bias, stride, padding, dilation, self.groups)
+            return as_sequence(functional.gelu(y) if self.gelu else y)
+        reach = dilation[1] * (self.kernel_size[0] - 1)
+        length = (x.shape[1] + 2 * self.edge - reach - 1) // stride[1] + 1
+        # oneDNN compiles a kernel for each position at an edge, which is slow for wide ones.
+        own = self.edge if self.edge > 32 else 0
+        dtype, spare = working_dtype(x), _spare(x.shape[1])
+        x = x.to(dtype)
+        image = as_image(functional.pad(x, (0, 0, own, own + spare)) if own or spare else x)
+        geometry = [0, self.edge - own], stride, dilation, self.groups
 
-    def _pack(self, weight: Tensor, shape: list[int]) -> Tensor:
-        weight = weight.unsqueeze(2).contiguous(memory_format=torch.channels_last)
-        packed: Tensor = torch.ops.mkldnn._reorder_convolution_weight(
-            weight, *self._geometry, shape
-        )
-        return packed
+        def pack(weight: Tensor) -> Tensor:
+            weight = weight.unsqueeze(2).contiguous(memory_format=torch.channels_last)
+            return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, image.shape)  # type: ignore[no-any-return]
+
+        weight, bias = self._packed.get(self.weight, self.bias, dtype, pack)
+        y = torch.ops.mkldnn._convolution_pointwise(image, weight, bias, *geometry, *_activation(self.gelu))
+        return as_sequence(y)[:, :length]
+
+
+def as_image(x: Tensor) -> Tensor:
+    """Only 2-D convolutions have channels-last kernels, which need no copy of the input."""
+    return x.contiguous().unsqueeze(1).permute(0, 3, 1, 2)
+
+
+def as_sequence(image: Tensor) -> Tensor:
+    return image.permute(0, 2, 3, 1).squeeze(1)

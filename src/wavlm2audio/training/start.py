@@ -18,7 +18,7 @@ from wavlm2audio.training.pieces import Piece, as_pair
 from wavlm2audio.training.recipe import Recipe
 
 _SAMPLE_FRAMES = 12_000
-_UNMIXER_FRAMES = 50_000
+_UNMIXER_FRAMES = 40_000
 
 
 @torch.no_grad()

@@ -6,10 +6,10 @@ whitening: 1
 model:
   generator: {kind: spectral, widths: [384, 256, 160], blocks: [2, 2, 2], head_blocks: 1, iterations: 16}
 
-losses: {magnitude: 1, bands: 1, loudness: 3, phase: 1, output_bands: 3}
-output_losses_from: 6000
+losses: {magnitude: 1, bands: 1, loudness: 3, phase: 0.6, output_bands: 3}
+output_losses_from: 5500
 
-steps: 9000
+steps: 8000
 batch_size: 64
 crop_frames: 40
 augmented: 0.5
