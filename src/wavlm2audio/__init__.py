@@ -1,19 +1,26 @@
 """A neural vocoder for frozen self-supervised speech features."""
 
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wavlm2audio.errors import InputError
 
 if TYPE_CHECKING:
+    from wavlm2audio.evaluation.scoring import evaluate
     from wavlm2audio.features import Features
     from wavlm2audio.vocoder import Vocoder
 
 __version__ = "0.1.0"
-__all__ = ["Features", "InputError", "Vocoder", "__version__"]
+__all__ = ["Features", "InputError", "Vocoder", "__version__", "demo_clip", "evaluate"]
 
 # Imported on first use, so that `wavlm2audio --help` does not wait for torch.
-_MODULES = {"Features": "features", "Vocoder": "vocoder"}
+_MODULES = {"Features": "features", "Vocoder": "vocoder", "evaluate": "evaluation.scoring"}
+
+
+def demo_clip() -> Path:
+    """A few seconds of synthetic speech, to try things on."""
+    return Path(__file__).with_name("data") / "demo.flac"
 
 
 def __getattr__(name: str) -> object:

@@ -197,9 +197,13 @@ def from_array(audio: Any, sample_rate: float) -> Samples:
         half = (span.max - span.min + 1) / 2
         values = (values - (span.min + half)) / half
     channels = np.atleast_2d(values).astype(np.float32, copy=False)
-    channels = _checked(channels.T if len(channels) > channels.shape[1] else channels, sample_rate, "audio")
+    channels = channels.T if len(channels) > channels.shape[1] else channels
+    return from_channels(_checked(channels, sample_rate, "audio"), sample_rate)
+
+
+def from_channels(channels: Samples, rate: float) -> Samples:
     mono = _mixed(channels, _mix_weights([channels])) if len(channels) > 1 else channels[0]
-    return resample(np.ascontiguousarray(mono), sample_rate)
+    return resample(np.ascontiguousarray(mono), rate)
 
 
 def resample(samples: Samples, rate: float) -> Samples:
@@ -211,10 +215,9 @@ def encode(file: IO[bytes], blocks: Iterable[Samples], suffix: str) -> None:
     """Writes blocks to an open file, in the format of `suffix`."""
     kind, codec, bit_rate = FORMATS[suffix]
     with av.open(file, "w", format=kind, options={"fflags": "+bitexact"}) as container:
-        output = container.add_stream(codec, rate=RATE, layout="mono")
+        options = {"b": str(bit_rate)} if bit_rate else {}
+        output = container.add_stream(codec, RATE, options, layout="mono")
         assert isinstance(output, AudioStream)
-        if bit_rate:
-            output.bit_rate = bit_rate
         position = 0
         for block in filter(len, blocks):
             pcm = np.rint(block * 32768).clip(-32768, 32767).astype(np.int16)

@@ -44,7 +44,11 @@ def as_frames_or_stack(array: NDArray[Any], encoder: EncoderConfig) -> NDArray[A
     states = encoder.depth + 1
     if array.dtype.kind != "f":
         raise InputError(f"Features must be floating-point numbers, not {array.dtype}.")
-    if array.ndim < 2 or array.shape[-1] != encoder.width or array.shape[:-2] not in ((), (states,)):
+    if (
+        array.ndim < 2
+        or array.shape[-1] != encoder.width
+        or array.shape[:-2] not in ((), (states,))
+    ):
         transposed = array.ndim >= 2 and array.shape[-1] != encoder.width == array.shape[-2]
         advice = "Transpose it." if transposed else f"For another encoder, make a model: {_FIT}"
         raise InputError(

@@ -123,7 +123,9 @@ def build_encoder(
 ) -> Encoder:
     """An encoder from tensors that carry transformers' names, with or without a task's head."""
     if max(layers) > shape.num_hidden_layers:
-        raise InputError(f"The encoder has layers 0 to {shape.num_hidden_layers}, not {max(layers)}.")
+        raise InputError(
+            f"The encoder has layers 0 to {shape.num_hidden_layers}, not {max(layers)}."
+        )
     renamed = {}
     for key, tensor in fold_weight_norm(tensors).items():
         for pattern, replacement in _RENAMES.items():

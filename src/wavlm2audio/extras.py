@@ -8,8 +8,8 @@ from wavlm2audio.errors import InputError
 
 _MODULES = {
     "train": ("accelerate", "tensorboard", "ruamel", "pesq", "pystoi"),
-    "clean": ("jinja2", "matplotlib", "starlette", "uvicorn"),
-    "evaluate": ("pesq", "pystoi", "pyworld", "jinja2", "matplotlib", "onnxruntime", "jiwer"),
+    "clean": ("jinja2", "matplotlib", "joblib", "fastapi", "uvicorn"),
+    "evaluate": ("pesq", "pystoi", "pyworld", "jinja2", "matplotlib", "torchcrepe", "resemblyzer"),
     "export": ("onnx", "onnxscript"),
     "web": ("gradio",),
 }

@@ -56,26 +56,26 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
 
 
-def find(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """The files under `folder` with one of these suffixes in any case, hidden ones aside."""
+def folders(top: Path, skip: Path | None = None) -> Iterator[Path]:
+    """`top` and the folders under it, parents first, hidden ones aside."""
+    pending, visited = [top], {skip.resolve()} if skip else set()
+    while pending:
+        folder = pending.pop()
+        if (real := folder.resolve()) not in visited:  # A link may lead back up the tree.
+            visited.add(real)
+            yield folder
+            with os.scandir(folder) as entries:
+                inner = [entry.name for entry in entries if entry.is_dir() and entry.name[0] != "."]
+            pending += [folder / name for name in sorted(inner, reverse=True)]
 
-    def refuse(error: OSError) -> None:
-        raise error
 
-    found, visited = [], set()
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in visited:  # A link back up the tree.
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        found += [
-            Path(parent, name)
-            for name in names
-            if not name.startswith(".") and os.path.splitext(name)[1].lower() in suffixes
-        ]
-    return sorted(found)
+def files_in(folder: Path, suffixes: Collection[str]) -> Iterator[Path]:
+    """A folder's own files with one of these suffixes in any case, hidden ones aside."""
+    with os.scandir(folder) as entries:
+        names = [entry.name for entry in entries if entry.name[0] != "." and not entry.is_dir()]
+    return (
+        folder / name for name in sorted(names) if os.path.splitext(name)[1].lower() in suffixes
+    )
 
 
 def gather(inputs: Sequence[Path], suffixes: Collection[str]) -> list[tuple[Path, Path]]:
@@ -87,7 +87,7 @@ def gather(inputs: Sequence[Path], suffixes: Collection[str]) -> list[tuple[Path
         if not source.is_dir():
             gathered.append((source, Path(source.name)))
             continue
-        paths = find(source, suffixes)
+        paths = [path for folder in folders(source) for path in files_in(folder, suffixes)]
         if not paths:
             raise InputError(f"{source} has no files ending in {', '.join(sorted(suffixes))}.")
         top = Path(source.resolve().name if len(inputs) > 1 else "")

@@ -8,7 +8,7 @@ from wavlm2audio.errors import InputError
 REFERENCE = 0.05  # The RMS at which decoders speak: -26 dBFS, the usual level for speech.
 SILENCE = 1e-9
 PUBLISHED_PEAK = 0.95
-_QUIET = 0.02
+QUIET = 0.02
 _CEILING = 0.99
 _LIMITER_BLOCK = 32
 
@@ -24,9 +24,9 @@ def for_encoder(chunk: Samples) -> tuple[Samples, float]:
     """
     centred = chunk - np.float32(chunk.mean(dtype=np.float64))
     level = max(rms(centred), SILENCE)
-    if level > 1:
+    if level > 2:
         raise InputError("The audio is far beyond full scale. Scale float samples to [-1, 1].")
-    return centred * np.float32(max(1, _QUIET / level)), level
+    return centred * np.float32(max(1, QUIET / level)), level
 
 
 def limit(samples: Samples) -> Samples:

@@ -134,7 +134,9 @@ class Vocoder:
 
     def _raw_chunk(self, chunk: Samples) -> Samples:
         def network(audio: Tensor) -> Tensor:
-            output: Tensor = self.decoder(self.decoder.fusion(self.load_encoder()(audio)), len(chunk))
+            output: Tensor = self.decoder(
+                self.decoder.fusion(self.load_encoder()(audio)), len(chunk)
+            )
             return output
 
         return self.runtime.run(network, chunk[None])[0]  # type: ignore[no-any-return]
@@ -147,7 +149,9 @@ class Vocoder:
 
     def _decode(self, parts: Iterable[Features], samples: int | None) -> Iterator[Samples]:
         def rows(part: Features) -> Block:
-            return pipeline.pack(compatibility.as_frames(part.values, self.config.encoder), part.loudness)
+            return pipeline.pack(
+                compatibility.as_frames(part.values, self.config.encoder), part.loudness
+            )
 
         uncut = samples is not None
         audio = pipeline.decode(map(rows, parts), self.decoder, self.runtime, uncut=uncut)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from wavlm2audio import __version__
-from wavlm2audio.cli import sound, training
+from wavlm2audio.cli import corpus, scores, sound, training
 from wavlm2audio.errors import InputError
 from wavlm2audio.progress import console
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (sound, training):
+for commands in (sound, corpus, training, scores):
     app.add_typer(commands.app)
 
 
@@ -32,7 +32,8 @@ def _show_version(asked: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
+        bool,
+        typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True),
     ] = False,
 ) -> None:
     pass

@@ -26,3 +26,8 @@ Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a setting, such as losses.mel=30."),
 ]
+Port = Annotated[int, Option(help="On 127.0.0.1. 0 takes any free one.")]
+Protocol = Annotated[
+    Literal["default", "published"],
+    Option(help="published: 10 s chunks, 25% waveform overlap, and the peak at 0.95."),
+]

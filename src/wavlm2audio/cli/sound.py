@@ -1,11 +1,12 @@
 """reconstruct, encode and decode."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from wavlm2audio.cli.options import Device, EncoderCopy, Inputs, Model, Output, Precision
+from wavlm2audio import extras
+from wavlm2audio.cli.options import Device, EncoderCopy, Inputs, Model, Output, Precision, Protocol
 
 if TYPE_CHECKING:
     from wavlm2audio.cli.batch import Watch
@@ -21,10 +22,7 @@ def reconstruct(
     inputs: Inputs,
     output: Output,
     model: Model = "fidelity",
-    protocol: Annotated[
-        Literal["default", "published"],
-        typer.Option(help="published: 10 s chunks, 25% waveform overlap, and the peak at 0.95."),
-    ] = "default",
+    protocol: Protocol = "default",
     encoder: EncoderCopy = None,
     device: Device = "auto",
     precision: Precision = "auto",
@@ -40,7 +38,9 @@ def reconstruct(
     vocoder.load_encoder()
 
     def job(source: Path, target: Path, watch: "Watch") -> None:
-        audio.write(target, vocoder.reconstruct_stream(watch(audio.stream(source)), protocol=protocol))
+        audio.write(
+            target, vocoder.reconstruct_stream(watch(audio.stream(source)), protocol=protocol)
+        )
 
     each_file(pairs, job, "Reconstructing")
 
@@ -97,3 +97,17 @@ def decode(
         audio.write(target, watch(vocoder.decode_stream(source)))
 
     each_file(pairs, job, "Decoding")
+
+
+@app.command(epilog="Example: wavlm2audio export fidelity -o onnx/")
+def export(
+    model: Annotated[str, typer.Argument(help="Anything that --model takes.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A folder for the two files.")],
+    encoder: EncoderCopy = None,
+) -> None:
+    """Write a model's encoder and decoder as ONNX, for any length."""
+    extras.require("export")
+    from wavlm2audio.export import export_onnx
+    from wavlm2audio.vocoder import Vocoder
+
+    export_onnx(Vocoder.load(model, device="cpu", precision="float32", encoder=encoder), output)

@@ -1,6 +1,7 @@
 """train and fit."""
 
 import os
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -42,8 +43,7 @@ def recipe_with(source: str, assignments: list[str] | None, **options: Any) -> "
 def _report(position: "Position", model: Path) -> None:
     if os.environ.get("RANK", "0") == "0":
         console.print(f"{model} is ready, after {position.step} steps.")
-        scores = ", ".join(f"{name} {value:.3f}" for name, value in position.scores.items())
-        print(f"Validation: {scores}")
+        print(f"Validation: {position.summary}")
 
 
 @app.command(
@@ -81,3 +81,28 @@ def train(
 
     place = run.CachePlace(cache) if cache else None
     _report(run.train(settings, data, output, device=device, cache_place=place), output / "model")
+
+
+@app.command(
+    epilog="Example: wavlm2audio fit --encoder microsoft/wavlm-base-plus --layers 6 --data corpus/ -o layer6/"
+)
+def fit(
+    layers: Annotated[str, typer.Option(help="3, 4-12, 2,6 or last:9.")],
+    data: Data,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The model's folder.")],
+    encoder: Encoder = None,
+    minutes: Annotated[float, typer.Option(help="Wall-clock time for everything.")] = 10,
+    init: Annotated[
+        str | None, typer.Option(help="A model to start from. By default, the nearest bundled one.")
+    ] = None,
+    assignments: Assignments = None,
+    device: Device = "auto",
+    precision: Precision = None,
+) -> None:
+    """Make a decoder for any encoder and layers, in minutes."""
+    started = time.monotonic()
+    options = {"encoder": encoder, "layers": layers, "minutes": minutes, "init": init}
+    recipe = recipe_with("fit", assignments, precision=precision, **options)
+    from wavlm2audio.training import fit as fitting
+
+    _report(fitting.fit(recipe, data, output, device=device, started=started), output)

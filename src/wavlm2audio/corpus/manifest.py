@@ -12,8 +12,13 @@ from wavlm2audio.corpus import tables
 from wavlm2audio.errors import InputError
 
 NAME = "manifest.tsv"
-SPLITS = ("train", "validation", "test")
-_SPLIT_ALIASES = {"training": "train", "dev": "validation", "val": "validation", "valid": "validation"}
+SPLITS = ("train", "validation", "test", "unused")
+_SPLIT_ALIASES = {
+    "training": "train",
+    "dev": "validation",
+    "val": "validation",
+    "valid": "validation",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,14 +48,13 @@ def read_clips(data: Path) -> list[Clip]:
         root = data if data.is_dir() else data.parent
         names = [name for _, name in files.gather([data], audio.SUFFIXES)]
         return [Clip(root, name.as_posix(), name.parent.as_posix()) for name in names]
-    root = table.parent
-    clips = {row["path"]: _clip(row, root, table) for row in tables.read(table, ["path"])}
+    clips = {row["path"]: clip_of(row, table) for row in tables.read(table, ["path"])}
     if not clips:
         raise InputError(f"{table} lists no clips.")
     return sorted(clips.values(), key=lambda clip: clip.name)
 
 
-def _clip(row: tables.Row, root: Path, table: Path) -> Clip:
+def clip_of(row: tables.Row, table: Path) -> Clip:
     name = row["path"].replace("\\", "/")
     if not name:
         raise InputError(f"{table} has a row with no path: {list(row.values())}.")
@@ -62,7 +66,7 @@ def _clip(row: tables.Row, root: Path, table: Path) -> Clip:
         seconds = float(row["seconds"].replace(",", ".")) if row.get("seconds") else None
     except ValueError as error:
         raise InputError(f"{table} gives {name} a length of {row['seconds']!r} s.") from error
-    return Clip(root, name, row.get("speaker") or os.path.dirname(name), split, seconds)
+    return Clip(table.parent, name, row.get("speaker") or os.path.dirname(name), split, seconds)
 
 
 def shuffle_key(seed: int, text: str) -> bytes:

@@ -217,7 +217,8 @@ class Encoder(nn.Module):
             groups=shape.num_conv_pos_embedding_groups,
             gelu=True,
         )
-        self.norm = nn.LayerNorm(width, eps)
+        # Large models apply this norm after the last layer, and no hidden state includes it.
+        self.norm = nn.Identity() if shape.do_stable_layer_norm else nn.LayerNorm(width, eps)
         self.relative = RelativeBias(shape) if shape.model_type == "wavlm" and depth else None
         self.layers = nn.ModuleList(TransformerLayer(shape) for _ in range(depth))
         self.requires_grad_(False).eval()
@@ -244,15 +245,11 @@ class Encoder(nn.Module):
 
     def hidden_states(self, convolved: Tensor) -> Tensor:
         x = self.projection(convolved)
-        x = x.float() + self.position(x)[:, : x.shape[1]]
-        if not self.shape.do_stable_layer_norm:
-            x = self.norm(x)
+        x = self.norm(x.float() + self.position(x)[:, : x.shape[1]])
         bias = None if self.relative is None else self.relative(x)
         states = {0: x}
         for number, layer in enumerate(self.layers, 1):
             x = layer(x, bias)
-            if self.shape.do_stable_layer_norm and number == self.shape.num_hidden_layers:
-                x = self.norm(x)
             if number in self.wanted:
                 states[number] = x
         return torch.stack([states[number] for number in self.wanted])

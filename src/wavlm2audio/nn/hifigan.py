@@ -54,7 +54,9 @@ class HifiGan(nn.Module):
         for rate, kernel in zip(rates, kernels, strict=True):
             self.ups.append(Upsample(channels, channels // 2, kernel, rate))
             channels //= 2
-            self.resblocks.extend(ResidualBlock(channels, k, block_dilations) for k in block_kernels)
+            self.resblocks.extend(
+                ResidualBlock(channels, k, block_dilations) for k in block_kernels
+            )
         self.conv_post = Conv(channels, 1, 7)
 
     def forward(self, features: Tensor) -> Tensor:

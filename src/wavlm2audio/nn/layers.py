@@ -4,12 +4,17 @@ Weights stay in float32 and in torch's usual layout. Autocast chooses the workin
 """
 
 from collections.abc import Callable
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_ONEDNN = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+_ONEDNN_DTYPES: list[torch.dtype] = []
+if torch.backends.mkldnn.is_available():
+    _ONEDNN_DTYPES.append(torch.float32)
+    if torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        _ONEDNN_DTYPES.append(torch.bfloat16)
 
 
 def working_dtype(x: Tensor) -> torch.dtype:
@@ -24,15 +29,10 @@ def uses_onednn(x: Tensor) -> bool:
     It has no gradients and no ONNX form. In float32 on AMD it is 2.4 times torch's default.
     """
     return (
-        _ONEDNN
-        and x.is_cpu
+        x.is_cpu
         and not torch.is_grad_enabled()
         and not torch.compiler.is_compiling()
-        and x.dtype in (torch.float32, torch.bfloat16)
-        and (
-            working_dtype(x) == torch.float32
-            or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-        )
+        and working_dtype(x) in _ONEDNN_DTYPES
     )
 
 
@@ -65,6 +65,9 @@ class _PackedWeights:
     def __init__(self) -> None:
         self._entry: tuple[object, Tensor, Tensor | None] | None = None
 
+    def clear(self) -> None:
+        self._entry = None
+
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(self), ()  # Packed tensors cannot be copied; a copy packs its own.
 
@@ -85,7 +88,16 @@ class _PackedWeights:
         return entry[1], entry[2]
 
 
-class Linear(nn.Linear):
+class _Packing(nn.Module):
+    _packed: _PackedWeights
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:  # Fused optimisers change weights without leaving a trace on them.
+            self._packed.clear()
+        return super().train(mode)
+
+
+class Linear(_Packing, nn.Linear):
     def __init__(self, inputs: int, outputs: int, *, gelu: bool = False) -> None:
         super().__init__(inputs, outputs)
         self.gelu = gelu
@@ -105,7 +117,7 @@ class Linear(nn.Linear):
         return linear(x, weight, bias, gelu=self.gelu)[..., :length, :]
 
 
-class Conv(nn.Conv1d):
+class Conv(_Packing, nn.Conv1d):
     """A 1-D convolution. `same` pads so that an odd kernel keeps the length."""
 
     def __init__(
@@ -131,7 +143,9 @@ class Conv(nn.Conv1d):
         stride, dilation = [1, self.stride[0]], [1, self.dilation[0]]
         if self.training or not uses_onednn(x):
             weight, padding = self.weight.unsqueeze(2), [0, self.edge]
-            y = functional.conv2d(as_image(x), weight, self.bias, stride, padding, dilation, self.groups)
+            y = functional.conv2d(
+                as_image(x), weight, self.bias, stride, padding, dilation, self.groups
+            )
             return as_sequence(functional.gelu(y) if self.gelu else y)
         reach = dilation[1] * (self.kernel_size[0] - 1)
         length = (x.shape[1] + 2 * self.edge - reach - 1) // stride[1] + 1
@@ -147,7 +161,9 @@ class Conv(nn.Conv1d):
             return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, image.shape)  # type: ignore[no-any-return]
 
         weight, bias = self._packed.get(self.weight, self.bias, dtype, pack)
-        y = torch.ops.mkldnn._convolution_pointwise(image, weight, bias, *geometry, *_activation(self.gelu))
+        y = torch.ops.mkldnn._convolution_pointwise(
+            image, weight, bias, *geometry, *_activation(self.gelu)
+        )
         return as_sequence(y)[:, :length]
 
 

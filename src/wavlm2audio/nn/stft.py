@@ -39,7 +39,9 @@ def _overlap_add(frames: Tensor) -> Tensor:
     parts = frames.split(STEP, -1)  # type: ignore[no-untyped-call]
     if torch.compiler.is_exporting():
         spare = len(parts) - 1
-        shifted = (functional.pad(p, (0, STEP - p.shape[-1], i, spare - i)) for i, p in enumerate(parts))
+        shifted = (
+            functional.pad(p, (0, STEP - p.shape[-1], i, spare - i)) for i, p in enumerate(parts)
+        )
         total = torch.stack(list(shifted)).sum(0)
     else:
         total = frames.new_zeros(batch, steps + len(parts) - 1, STEP)

@@ -52,7 +52,7 @@ class Unmixer(nn.Module):
         """Takes each clip's layer 0 and its convolutions' output, as (1, frames, width)."""
         self.projection.load_state_dict(encoder.projection.state_dict())
         self.position.load_state_dict(encoder.position.state_dict())
-        if not encoder.shape.do_stable_layer_norm:
+        if isinstance(encoder.norm, nn.LayerNorm):
             gain = encoder.norm.weight
             self.gain.copy_(gain / (gain.square() + 1e-8))
             self.offset.copy_(encoder.norm.bias)

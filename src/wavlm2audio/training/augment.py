@@ -20,7 +20,9 @@ def _coloured(samples: Samples, spread_db: float, random: np.random.Generator) -
 def augment(samples: Samples, random: np.random.Generator) -> Samples:
     # Resampling makes other voices, and moves a codec's traces off their usual frequencies.
     samples = audio.resample(samples, RATE * random.choice([0.85, 0.9, 0.95, 1, 1.05, 1.1, 1.2]))
-    samples = samples[random.integers(min(320, len(samples))) :] * np.float32(random.choice([-1, 1]))
+    samples = samples[random.integers(min(320, len(samples))) :] * np.float32(
+        random.choice([-1, 1])
+    )
     if random.random() < 0.5:
         samples = _coloured(samples, 4, random)
     if random.random() < 0.3:  # Corpora are trimmed, but users' recordings have pauses.

@@ -24,7 +24,9 @@ class Batch:
     inputs: Tensor  # Hidden states, (layers, batch, frames, width), or audio still to encode.
 
     def states(self, frozen: Frozen) -> Tensor:
-        return frozen(self.inputs) if self.inputs.ndim == 2 else self.inputs.to(frozen.runtime.device)
+        return (
+            frozen(self.inputs) if self.inputs.ndim == 2 else self.inputs.to(frozen.runtime.device)
+        )
 
 
 class Crops(ABC):

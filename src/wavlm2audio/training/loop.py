@@ -37,6 +37,13 @@ class Position:
     finished: bool = False
     scores: dict[str, float] = field(default_factory=dict)  # Those of the exported model.
 
+    @property
+    def summary(self) -> str:
+        names = {"mel": "log-mel L1", "pesq": "PESQ", "stoi": "STOI"}
+        return ", ".join(
+            f"{names.get(name, name)} {value:.3f}" for name, value in self.scores.items()
+        )
+
 
 @contextmanager
 def _deferred_signals() -> Iterator[list[int]]:
@@ -58,9 +65,22 @@ def _deferred_signals() -> Iterator[list[int]]:
 
 class Loop:
     def __init__(
-        self, task: Task, crops: Crops, schedule: Schedule, run: RunFolder, world: PartialState, *, seconds: float
+        self,
+        task: Task,
+        crops: Crops,
+        schedule: Schedule,
+        run: RunFolder,
+        world: PartialState,
+        *,
+        seconds: float,
     ) -> None:
-        self.task, self.crops, self.schedule, self.run, self.world = task, crops, schedule, run, world
+        self.task, self.crops, self.schedule, self.run, self.world = (
+            task,
+            crops,
+            schedule,
+            run,
+            world,
+        )
         self.recipe = schedule.recipe
         self.position = Position(budget=self._agree(False, seconds)[1])
         if saved := run.load():
@@ -74,7 +94,9 @@ class Loop:
         if position.finished or (pause_at is not None and position.step >= pause_at):
             return position
         with _deferred_signals() as signals, ExitStack() as stack:
-            logbook = stack.enter_context(closing(Logbook(self.run, position.step))) if main else None
+            logbook = (
+                stack.enter_context(closing(Logbook(self.run, position.step))) if main else None
+            )
             bars = stack.enter_context(progress.bars(visible=main))
             bar = bars.add_task("Training", total=1)
             reader = stack.enter_context(ThreadPoolExecutor(1))
@@ -124,17 +146,21 @@ class Loop:
 
     def _step(self, batches: list[Batch]) -> dict[str, float]:
         position, parts = self.position, self.task.parts
+        done = self.schedule.progress(position.step, position.seconds, position.budget)
         totals: dict[str, Tensor] = {}
         for index, batch in enumerate(batches):
             with torch.random.fork_rng([]):  # Seeded by position, so there is no state to save.
-                torch.manual_seed(hash((self.recipe.seed, position.step, self.world.process_index, index)))
-                losses, logged = self.task.losses(batch, position.step)
+                torch.manual_seed(
+                    hash((self.recipe.seed, position.step, self.world.process_index, index))
+                )
+                losses, logged = self.task.losses(batch, position.step, done)
             for number, (name, loss) in enumerate(losses.items(), 1):
                 scaled = parts[name].scaler.scale(loss / len(batches))
-                torch.autograd.backward(scaled, inputs=parts[name].weights, retain_graph=number < len(losses))
+                torch.autograd.backward(
+                    scaled, inputs=parts[name].weights, retain_graph=number < len(losses)
+                )
             for name, value in logged.items():
                 totals[name] = totals.get(name, 0) + value.detach().float() / len(batches)
-        done = self.schedule.progress(position.step, position.seconds, position.budget)
         factor = self.schedule.factor(position.step, done)
         norms = {f"{name}_gradient_norm": self._update(parts[name], factor) for name in losses}
         position.step += 1
@@ -153,17 +179,16 @@ class Loop:
         if self.world.num_processes > 1:
             gradients = [weight.grad for weight in part.weights if weight.grad is not None]
             mean = self._mean(torch.cat([gradient.flatten() for gradient in gradients]))
-            for gradient, flat in zip(gradients, mean.split([g.numel() for g in gradients]), strict=True):  # type: ignore[no-untyped-call]
+            for gradient, flat in zip(
+                gradients, mean.split([g.numel() for g in gradients]), strict=True
+            ):  # type: ignore[no-untyped-call]
                 gradient.copy_(flat.view(gradient.shape))
         for optimiser in part.optimisers:
             part.scaler.unscale_(optimiser)
         norm = float(torch.nn.utils.clip_grad_norm_(part.weights, self.recipe.clip_norm))
-        for optimiser in part.optimisers:
-            if math.isfinite(norm):
-                for group in optimiser.param_groups:
-                    group["lr"] = part.rate * factor
-                optimiser.step()
-            optimiser.zero_grad()
+        if math.isfinite(norm):
+            part.step(factor)
+        part.module.zero_grad()
         part.scaler.update()
         return norm
 

@@ -24,7 +24,9 @@ def multi_resolution_stft(output: Tensor, target: Tensor) -> Tensor:
     """Spectral convergence plus log-magnitude L1 (Yamamoto et al., 2020)."""
     terms = []
     for size in (512, 1024, 2048):
-        made, wanted = ((power_spectrogram(x, size, size // 4) + 1e-7).sqrt() for x in (output, target))
+        made, wanted = (
+            (power_spectrogram(x, size, size // 4) + 1e-7).sqrt() for x in (output, target)
+        )
         # The floor keeps a silent crop from outweighing the rest of its batch.
         scale = wanted.square().mean((1, 2)).sqrt().clamp(min=0.05)
         convergence = ((made - wanted).square().mean((1, 2)) + 1e-12).sqrt() / scale
@@ -41,11 +43,15 @@ def band_error(made: Tensor, wanted: Tensor, bands: int) -> Tensor:
     size = 2 * (made.shape[-1] - 1)
     filters = mel_filters(size, bands, made.device)
     filters = filters / filters.sum(0) / (3 * size / 8)
-    return (raised(made @ filters + 1e-7, 0.15) - raised(wanted @ filters + 1e-7, 0.15)).abs().mean()
+    return (
+        (raised(made @ filters + 1e-7, 0.15) - raised(wanted @ filters + 1e-7, 0.15)).abs().mean()
+    )
 
 
 def multi_resolution_bands(output: Tensor, target: Tensor) -> Tensor:
-    both = [x[:, HOP:-HOP] / loudness.REFERENCE for x in (output, target)]  # A crop's ends lack context.
+    both = [
+        x[:, HOP:-HOP] / loudness.REFERENCE for x in (output, target)
+    ]  # A crop's ends lack context.
     terms = [
         band_error(*(power_spectrogram(x, size, size // 4) for x in both), bands=size * 5 // 32)
         for size in (128, 512, 1024)

@@ -8,7 +8,7 @@ import numpy as np
 
 from wavlm2audio import audio, loudness, pipeline
 from wavlm2audio.audio import Samples
-from wavlm2audio.corpus.manifest import Clip
+from wavlm2audio.corpus.manifest import Clip, shuffle_key
 from wavlm2audio.errors import InputError
 from wavlm2audio.training.augment import augment
 
@@ -30,27 +30,35 @@ class Piece:
             samples = audio.read(self.clip.path, self.start, None if self.last else self.seconds)
             samples = loudness.for_encoder(samples)[0]
         except InputError as error:
-            log.warning("Skipping %s", error)
+            log.warning("Skipping %s: %s", self.clip.path, getattr(error, "reason", error))
             return np.zeros(320, np.float32)
         return augment(samples, random) if random.random() < augmented else samples
 
 
-def cut(clips: Sequence[Clip]) -> list[Piece]:
-    pieces, problems = [], []
-    for clip in clips:
+def select(clips: Sequence[Clip], hours: float | None, seed: int) -> list[Piece]:
+    """Up to `hours` of pieces, shuffled so that any beginning of them is a fair sample."""
+    pieces: list[Piece] = []
+    problems, tried, total = [], 0, 0.0
+    for clip in sorted(clips, key=lambda clip: shuffle_key(seed, clip.name)):
+        tried += 1
         try:
-            seconds = clip.seconds if clip.seconds and clip.path.is_file() else audio.duration(clip.path)
+            seconds = (
+                clip.seconds if clip.seconds and clip.path.is_file() else audio.duration(clip.path)
+            )
         except InputError as error:
             problems.append(error)
             continue
         count = max(1, round(seconds / _SECONDS))
         size = seconds / count
         pieces += [Piece(clip, index * size, size, index == count - 1) for index in range(count)]
-    if len(problems) > len(clips) / 2:
-        raise InputError(f"{len(problems)} of {len(clips)} clips cannot be read. {problems[0]}")
+        total += seconds
+        if hours and total >= 3600 * hours:
+            break
+    if len(problems) > tried / 2:
+        raise InputError(f"{len(problems)} of {tried} clips cannot be read. {problems[0]}")
     for problem in problems:
         log.warning("Skipping %s", problem)
-    return pieces
+    return sorted(pieces, key=lambda piece: shuffle_key(seed, f"{piece.start}{piece.clip.name}"))
 
 
 def as_pair(samples: Samples) -> tuple[Samples, Samples]:

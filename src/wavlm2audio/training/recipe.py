@@ -58,7 +58,7 @@ class Recipe(Settings):
 
     losses: Losses = Losses()
     discriminators: tuple[Literal["period", "scale", "spectrogram"], ...] = ()
-    output_losses_from: NonNegativeInt = 0
+    output_losses_from: Share = 0
     warmup_steps: NonNegativeInt = 0
     discriminator_warmup_steps: NonNegativeInt = 1000
 
@@ -77,6 +77,7 @@ class Recipe(Settings):
 
     optimiser: Literal["adamw", "muon"] = "adamw"
     learning_rate: PositiveFloat = 2e-4
+    fusion_learning_rate: PositiveFloat | None = None
     discriminator_learning_rate: PositiveFloat | None = None
     betas: tuple[Beta, Beta] = (0.8, 0.99)
     weight_decay: NonNegativeFloat = 0.01
@@ -116,7 +117,9 @@ def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) 
         for key in reversed(name.split(".")):
             value = {key: value}
         fields = _merged(fields, value)
-    generator = fields.get("model", {}).get("generator") if isinstance(fields.get("model"), dict) else None
+    generator = (
+        fields.get("model", {}).get("generator") if isinstance(fields.get("model"), dict) else None
+    )
     if isinstance(generator, dict):
         generator.setdefault("kind", "spectral")
     try:

@@ -29,8 +29,10 @@ from wavlm2audio.training.vocoder_task import VocoderTask
 
 log = logging.getLogger(__name__)
 
-_ENCODING_SHARE = 0.25  # Of a time budget.
-_CLOSING_SHARE = 0.035  # For the last validation and save.
+# Shares of a time budget.
+_SAMPLING_SHARE = 0.1
+_ENCODING_SHARE = 0.22
+_CLOSING_SHARE, _CLOSING_SECONDS = 0.02, 5  # For the last validation and save.
 
 
 @dataclass(frozen=True)
@@ -49,16 +51,23 @@ def train(
     device: str = "auto",
     cache_place: CachePlace | None = None,
     pause_at: int | None = None,
+    fork: RunFolder | None = None,
     started: float | None = None,
 ) -> Position:
-    """Trains, or continues the run in `output`. A time budget counts from `started`."""
+    """Trains, or continues the run in `output`. A time budget counts from `started`.
+
+    A new run may `fork` from the checkpoint of another.
+    """
     started = started or time.monotonic()
+    budget = 60 * recipe.minutes if recipe.minutes else math.inf
     run = RunFolder(Path(output))
     runtime = Runtime.choose(device, recipe.precision)
     world = PartialState(cpu=runtime.device.type == "cpu")
     if world.num_processes > 1:
         runtime = Runtime.choose(str(world.device), recipe.precision)
-    clips, held = manifest.hold_out(manifest.read_clips(Path(data)), recipe.validation_clips, recipe.seed)
+    clips, held = manifest.hold_out(
+        manifest.read_clips(Path(data)), recipe.validation_clips, recipe.seed
+    )
     settings = recipe.model_dump(mode="json", exclude={"save_minutes"}) | {
         "data": f"{len(clips)} clips, {_digest([clip.name for clip in clips + held])}",
         "processes": world.num_processes,
@@ -68,44 +77,42 @@ def train(
     encoder = source.load(parse_layers(recipe.layers, source.shape.num_hidden_layers))
     config = encoders.describe(encoder, source.name, source.revision)
     settings["encoder_weights"] = config.fingerprint
-    corpus = _select(pieces.cut(clips), recipe)
+    corpus = pieces.select(clips, recipe.hours, recipe.seed)
     if not {clip.speaker for clip in held}.isdisjoint(clip.speaker for clip in clips):
         log.warning("Too few speakers are named, so validation uses the training speakers.")
     with torch.random.fork_rng([]):
         torch.manual_seed(recipe.seed)
-        task = VocoderTask(recipe, encoder.to(runtime.device), config, runtime, corpus, held)
+        task = VocoderTask(
+            recipe,
+            encoder.to(runtime.device),
+            config,
+            runtime,
+            corpus,
+            held,
+            started + _SAMPLING_SHARE * budget,
+        )
     world.wait_for_everyone()
 
     with ExitStack() as stack:
         if world.is_main_process:
             stack.enter_context(run.claim(settings))
+            if fork and not run.checkpoint.exists():
+                run.copy_progress(fork)
         world.wait_for_everyone()
         place = cache_place or CachePlace(run.path / "cache")
         cached = task.frozen
         if place.layers:
             cached = Frozen(source.load(place.layers).to(runtime.device), runtime)
-        budget = 60 * recipe.minutes if recipe.minutes else math.inf
         deadline = started + _ENCODING_SHARE * budget
         crops = _crops(recipe, corpus, place.folder, cached, task.frozen.names, world, deadline)
         per_step = recipe.batch_size * recipe.accumulation * world.num_processes
-        left = budget * (1 - _CLOSING_SHARE) - (time.monotonic() - started)
+        left = budget * (1 - _CLOSING_SHARE) - _CLOSING_SECONDS - (time.monotonic() - started)
         schedule = Schedule(recipe, max(1, len(crops) // per_step))
         return Loop(task, crops, schedule, run, world, seconds=left).train(pause_at)
 
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
-
-
-def _select(corpus: list[pieces.Piece], recipe: Recipe) -> list[pieces.Piece]:
-    """Shuffled, so that any beginning of it is a fair sample."""
-    corpus.sort(key=lambda piece: manifest.shuffle_key(recipe.seed, f"{piece.start}{piece.clip.name}"))
-    seconds = 0.0
-    for count, piece in enumerate(corpus, 1):
-        seconds += piece.seconds
-        if recipe.hours and seconds >= 3600 * recipe.hours:
-            return corpus[:count]
-    return corpus
 
 
 def _crops(

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -61,6 +62,11 @@ class RunFolder:
                 text = json.dumps({"format": RUN_FORMAT, **settings}, indent=2)
                 files.write_text(self._settings, text + "\n")
             yield
+
+    def copy_progress(self, other: "RunFolder") -> None:
+        for source, target in ((other.log, self.log), (other.checkpoint, self.checkpoint)):
+            with files.atomic(target) as scratch:
+                shutil.copyfile(source, scratch)
 
     def save(self, state: Mapping[str, Any]) -> None:
         with files.atomic(self.checkpoint, durable=True) as scratch, scratch.open("wb") as file:

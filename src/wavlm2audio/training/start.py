@@ -1,5 +1,6 @@
 """A decoder's first weights: random, or from another model, and fitted to its features."""
 
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,7 +24,12 @@ _UNMIXER_FRAMES = 40_000
 
 @torch.no_grad()
 def start(
-    recipe: Recipe, encoder: Encoder, reads: EncoderConfig, runtime: Runtime, corpus: Sequence[Piece]
+    recipe: Recipe,
+    encoder: Encoder,
+    reads: EncoderConfig,
+    runtime: Runtime,
+    corpus: Sequence[Piece],
+    deadline: float,
 ) -> tuple[Decoder, Tensor]:
     """The decoder, and a sample of hidden states, (layers, frames, width), for its statistics."""
     donor = _load(recipe.init) if recipe.init else None
@@ -32,25 +38,35 @@ def start(
     if donor:
         _inherit(decoder, donor, whole=continued)
     refit = isinstance(decoder.unmixer, Unmixer) and not continued
-    convolved, states = _sample(encoder, runtime, corpus, _UNMIXER_FRAMES if refit else _SAMPLE_FRAMES, recipe)
+    convolved, states = _sample(
+        encoder, runtime, corpus, _UNMIXER_FRAMES if refit else _SAMPLE_FRAMES, recipe, deadline
+    )
     if refit and isinstance(decoder.unmixer, Unmixer):
         decoder.unmixer.fit(encoder, [clip[0] for clip in states], convolved)
     if isinstance(decoder.generator, SpectralGenerator) and not continued:
         with runtime.autocast():
             inputs = [decoder.adapter(decoder.unmixer(decoder.fusion(clip))) for clip in states]
         decoder.generator.standardise(torch.cat(inputs, 1)[0].float(), recipe.whitening)
-    return decoder, torch.cat([clip[:, 0].half() for clip in states], 1)[:, : 2 * _SAMPLE_FRAMES].clone()
+    return decoder, torch.cat([clip[:, 0].half() for clip in states], 1)[
+        :, : 2 * _SAMPLE_FRAMES
+    ].clone()
 
 
 def _load(model: str) -> Decoder:
-    return published.load(model)[1] if published.names_checkpoint(model) else checkpoint.load_decoder(model)
+    return (
+        published.load(model)[1]
+        if published.names_checkpoint(model)
+        else checkpoint.load_decoder(model)
+    )
 
 
 def _same_features(one: EncoderConfig, other: EncoderConfig) -> bool:
     return (one.fingerprint, one.layers) == (other.fingerprint, other.layers)
 
 
-def _config(recipe: Recipe, encoder: Encoder, reads: EncoderConfig, donor: Decoder | None) -> ModelConfig:
+def _config(
+    recipe: Recipe, encoder: Encoder, reads: EncoderConfig, donor: Decoder | None
+) -> ModelConfig:
     """A model to start from brings its own architecture."""
     fields = recipe.model.model_dump()
     if donor:
@@ -86,7 +102,12 @@ def _inherit(decoder: Decoder, donor: Decoder, *, whole: bool) -> None:
 
 
 def _sample(
-    encoder: Encoder, runtime: Runtime, corpus: Sequence[Piece], frames: int, recipe: Recipe
+    encoder: Encoder,
+    runtime: Runtime,
+    corpus: Sequence[Piece],
+    frames: int,
+    recipe: Recipe,
+    deadline: float,
 ) -> tuple[list[Tensor], list[Tensor]]:
     """The convolutions' output and the hidden states of the corpus's first pieces."""
     convolved, states = [], []
@@ -96,6 +117,6 @@ def _sample(
         with runtime.autocast():
             convolved.append(encoder.convolve(audio[None].to(runtime.device), aligned=True))
             states.append(encoder.hidden_states(convolved[-1]))
-        if sum(clip.shape[1] for clip in convolved) >= frames:
+        if sum(clip.shape[1] for clip in convolved) >= frames or time.monotonic() > deadline:
             break
     return convolved, states

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from wavlm2audio.audio import Samples
+from wavlm2audio.nn.fusion import Fusion
 from wavlm2audio.runtime import Runtime
 from wavlm2audio.training.batches import Batch
 from wavlm2audio.training.muon import Muon
@@ -21,17 +22,38 @@ class Part:
     def __init__(
         self, module: nn.Module, recipe: Recipe, runtime: Runtime, *, rate: float, muon: bool
     ) -> None:
-        self.module, self.rate = module.to(runtime.device).train(), rate
+        self.module = module.to(runtime.device).train()
         self.weights = [weight for weight in module.parameters() if weight.requires_grad]
         matrices = [w for w in self.weights if muon and w.ndim > 1 and min(w.shape[:2]) > 1]
-        others = [w for w in self.weights if all(w is not matrix for matrix in matrices)]
+        logits = [
+            m.logits for m in module.modules() if isinstance(m, Fusion) and m.logits.requires_grad
+        ]
+        others = [w for w in self.weights if all(w is not taken for taken in matrices + logits)]
+        groups = [{"params": others}, {"params": logits, "lr": recipe.fusion_learning_rate or rate}]
         decay = recipe.weight_decay
         self.optimisers: list[torch.optim.Optimizer] = [
-            torch.optim.AdamW(others, rate, recipe.betas, weight_decay=0 if muon else decay, fused=True)
+            torch.optim.AdamW(
+                groups if logits else others,
+                rate,
+                recipe.betas,
+                weight_decay=0 if muon else decay,
+                fused=True,
+            )
         ]
         if matrices:
             self.optimisers.append(Muon(matrices, lr=rate, weight_decay=decay, dtype=runtime.dtype))
-        self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
+        self._rates = [group["lr"] for o in self.optimisers for group in o.param_groups]
+        self.scaler = torch.amp.GradScaler(
+            runtime.device.type, enabled=runtime.dtype == torch.float16
+        )
+
+    def step(self, factor: float) -> None:
+        """Applies the gradients, at this share of the full learning rates."""
+        groups = (group for optimiser in self.optimisers for group in optimiser.param_groups)
+        for group, rate in zip(groups, self._rates, strict=True):
+            group["lr"] = rate * factor
+        for optimiser in self.optimisers:
+            optimiser.step()
 
     def _stateful(self) -> list[Any]:
         return [self.module, self.scaler, *self.optimisers]
@@ -58,7 +80,9 @@ class Task(ABC):
     settled_from: int = 0
 
     @abstractmethod
-    def losses(self, batch: Batch, step: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    def losses(
+        self, batch: Batch, step: int, progress: float
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The loss of each part that learns at this step, and the values to log.
 
         Each is a mean over the examples, so that batches can be split between processes.

@@ -45,9 +45,10 @@ class VocoderTask(Task):
         runtime: Runtime,
         corpus: Sequence[Piece],
         held: Sequence[Clip],
+        deadline: float,
     ) -> None:
         self.recipe, self.runtime = recipe, runtime
-        self.decoder, self._sample = start(recipe, encoder, reads, runtime, corpus)
+        self.decoder, self._sample = start(recipe, encoder, reads, runtime, corpus, deadline)
         unmixer = self.decoder.unmixer
         self.frozen = Frozen(encoder, runtime, unmixer if isinstance(unmixer, Unmixer) else None)
         self._held = self._encode(held)
@@ -82,11 +83,13 @@ class VocoderTask(Task):
         adapted: Tensor = self.decoder.adapter(self.decoder.fusion(states))
         return adapted
 
-    def losses(self, batch: Batch, step: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    def losses(
+        self, batch: Batch, step: int, progress: float
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         weights, generator = self.recipe.losses.model_dump(), self.decoder.generator
         target = batch.audio.to(self.runtime.device).float()
         judged = bool(self.judges) and step >= self.recipe.warmup_steps
-        late = step >= self.recipe.output_losses_from or isinstance(generator, HifiGan)
+        late = progress >= self.recipe.output_losses_from or isinstance(generator, HifiGan)
         on_audio = {name: loss for name, loss in losses.ON_AUDIO.items() if weights[name] and late}
         terms: dict[str, Tensor] = {}
         with self.runtime.autocast():
@@ -131,7 +134,9 @@ class VocoderTask(Task):
         self.decoder.train()
         means = {name: float(np.mean(values)) for name, values in scores.items() if values}
         origin = self.decoder.origin
-        weights = {f"layer_{n}": w for n, w in zip(origin.encoder.layers, origin.weights, strict=True)}
+        weights = {
+            f"layer_{n}": w for n, w in zip(origin.encoder.layers, origin.weights, strict=True)
+        }
         return Validation(means, means["mel"], examples, weights)
 
     @torch.no_grad()

@@ -7,7 +7,7 @@ model:
   generator: {kind: spectral, widths: [384, 256, 160], blocks: [2, 2, 2], head_blocks: 1, iterations: 16}
 
 losses: {magnitude: 1, bands: 1, loudness: 3, phase: 0.6, output_bands: 3}
-output_losses_from: 5500
+output_losses_from: 0.6875
 
 steps: 8000
 batch_size: 64

@@ -1,0 +1,1 @@
+"""Local pages: thin layers over the library."""

@@ -1,0 +1,227 @@
+import math
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from support import RATE, fail, log_of, started, succeed, wait_until
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from wavlm2audio import InputError, Vocoder, audio, files
+from wavlm2audio.corpus import manifest
+from wavlm2audio.training import losses
+from wavlm2audio.training.recipe import load_recipe, recipe_names
+from wavlm2audio.training.run import train
+from wavlm2audio.training.task import Validation
+from wavlm2audio.training.vocoder_task import VocoderTask
+
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--nnodes=1"]
+LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+
+
+def weights(run):
+    return load_file(run / "model/model.safetensors")
+
+
+def assert_same_weights(one, other):
+    torch.testing.assert_close(weights(one), weights(other), rtol=0, atol=0)
+
+
+@pytest.fixture
+def trained(tiny_recipes, corpus, tmp_path):
+    def go(recipe, name="run", data=corpus, pause_at=None, **settings):
+        train(load_recipe(tiny_recipes[recipe], settings), data, tmp_path / name, pause_at=pause_at)
+        return tmp_path / name
+
+    return go
+
+
+@pytest.mark.parametrize("cache_gigabytes", [40, 0], ids=["cached", "streamed"])
+def test_it_learns_and_logs(cache_gigabytes, trained, speech):
+    run = trained(
+        "fast", steps=70, cache_gigabytes=cache_gigabytes, learning_rate=0.01, batch_size=4
+    )
+    log = log_of(run)
+    assert [line["step"] for line in log] == list(range(1, 71))
+    assert np.mean([line["bands"] for line in log[-9:]]) < 0.75 * np.mean([x["bands"] for x in log[:3]])
+    assert set(log[-1]["validation"]) == {"mel", "pesq", "stoi"}
+    assert (run / "cache").exists() == bool(cache_gigabytes)
+    assert len(Vocoder.load(run / "model").reconstruct(speech, RATE)) == len(speech)
+    tags = EventAccumulator(str(run / "tensorboard")).Reload().Tags()
+    assert {"train/loss", "validation/pesq", "fusion/layer_3"} <= set(tags["scalars"])
+    assert tags["audio"]
+    assert tags["images"]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "settings"), [("fast", {"layers": 0}), ("fast", {"cache_gigabytes": 0}), ("gan", {})]
+)
+def test_a_paused_run_ends_with_the_same_weights(recipe, settings, trained):
+    for step in (1, 4):
+        assert len(log_of(trained(recipe, "paused", pause_at=step, **settings))) == step
+    assert_same_weights(trained(recipe, "paused", **settings), trained(recipe, "alone", **settings))
+
+
+def test_signals_and_kills_lose_nothing(tiny_recipes, corpus, tmp_path):
+    def command(name):
+        return "train", tiny_recipes["gan"], "--data", corpus, "-o", tmp_path / name, "--steps", 60
+
+    run = tmp_path / "stopped"
+    for number, step in ((signal.SIGTERM, 3), (signal.SIGINT, 15), (signal.SIGKILL, 30)):
+        with started(*command("stopped")) as process:
+            wait_until(lambda step=step: len(log_of(run)) >= step, process)
+            process.send_signal(number)
+            assert process.wait() != 0
+        saved = torch.load(run / "checkpoint.pt", weights_only=True)["position"]["step"]
+        assert (saved == len(log_of(run))) == (number != signal.SIGKILL)
+    succeed(*command("stopped"))
+    succeed(*command("alone"))
+    assert_same_weights(run, tmp_path / "alone")
+    assert [line["step"] for line in log_of(run)] == list(range(1, 61))
+
+
+def test_a_failed_save_leaves_the_last_checkpoint_whole(trained, monkeypatch):
+    def dies_half_way(_, file):
+        file.write(b"half")
+        raise KeyboardInterrupt
+
+    trained("gan", pause_at=3)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(torch, "save", dies_half_way)
+        trained("gan")
+    assert_same_weights(trained("gan"), trained("gan", "alone"))
+
+
+def test_two_processes_match_one_on_the_joined_batch(tiny_recipes, corpus, trained, tmp_path):
+    script = Path(__file__).with_name("distributed_worker.py")
+    with started(
+        *LOOPBACK, script, tiny_recipes["gan"], corpus, tmp_path, command=TORCHRUN
+    ) as process:
+        assert process.wait(180) == 0
+    first, second = (torch.load(tmp_path / f"rank{rank}.pt") for rank in (0, 1))
+    torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
+    log = log_of(tmp_path / "pair")
+    assert [line["step"] for line in log if "validation" in line] == [2, 4, 6]
+    assert [line["learning_rate"] for line in log] == [
+        2e-4 * 0.5 ** (step // 2) for step in range(6)
+    ]
+
+    from distributed_worker import SETTINGS, recording
+
+    for name, shares in {"joined": {"batch_size": 4}, "accumulated": {"accumulation": 2}}.items():
+        with recording() as alone:
+            trained("gan", name, pause_at=3, **SETTINGS | shares)
+        # The generator's first three steps, and the discriminators' first.
+        for found, wanted in zip(first["gradients"][:4], alone["gradients"], strict=True):
+            assert (found - wanted).norm() < 0.01 * wanted.norm()
+
+
+def test_early_stopping_keeps_the_best_model(trained, monkeypatch):
+    def scripted(values):
+        remaining = iter(values)
+        monkeypatch.setattr(VocoderTask, "validate", lambda _: Validation({}, next(remaining)))
+
+    scripted([0.1, 0.1, 5, 4, 6, 7])  # The first two fall in the warm-up, and do not count.
+    run = trained("gan", steps=50, validate_every=1, patience=2)
+    assert len(log_of(run)) == 6
+    scripted([0.1, 0.1, 5, 4])
+    assert_same_weights(
+        run, trained("gan", "best", steps=50, validate_every=1, patience=2, pause_at=4)
+    )
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("recipe", ["fast", "gan"])
+def test_odd_clips_never_reach_the_weights(recipe, precision, corpus, trained, tmp_path):
+    data = shutil.copytree(corpus, tmp_path / "data")
+    for index in range(6):
+        audio.write(data / f"odd/silent{index}.wav", np.zeros(RATE, np.float32))
+        audio.write(data / f"odd/short{index}.wav", np.full(index + 1, 0.1, np.float32))
+    (data / "odd/broken.wav").write_text("not audio")
+    run = trained(recipe, data=data, precision=precision, batch_size=6, steps=4, crop_frames=8)
+    assert all(math.isfinite(line["loss"]) for line in log_of(run))
+    assert all(tensor.isfinite().all() for tensor in weights(run).values())
+
+
+def test_a_step_that_is_not_finite_is_skipped(trained, monkeypatch):
+    run = trained("gan", pause_at=1)
+    before = weights(run)
+    monkeypatch.setitem(losses.ON_AUDIO, "waveform", lambda made, _: made.sum() * math.inf)
+    trained("gan", pause_at=2)
+    torch.testing.assert_close(weights(run), before, rtol=0, atol=0)
+    assert log_of(run)[-1]["loss"] is None
+
+
+def test_new_discriminators_warm_up_before_they_are_heeded(trained):
+    plain = trained("gan", "plain", steps=40, discriminators=[], learning_rate=2e-3)
+    tuned = trained(
+        "gan", "tuned", init=str(plain), steps=8, warmup_steps=0, discriminator_warmup_steps=4
+    )
+    log = log_of(tuned)
+    assert all("discriminator" in line for line in log)
+    assert ["adversarial" in line for line in log] == [False] * 4 + [True] * 4
+    assert log[-1]["validation"]["mel"] < 1.1 * log_of(plain)[-1]["validation"]["mel"]
+
+
+def test_a_run_is_never_overwritten(trained, corpus, tmp_path):
+    run = trained("fast")
+    before = weights(run)
+    with pytest.raises(InputError, match=r"learning_rate was 0\.0025 and is now 0\.1"):
+        trained("fast", learning_rate=0.1)
+    with pytest.raises(InputError, match="data was"):
+        trained("fast", data=corpus / "voice0")
+    with files.exclusive(run), pytest.raises(InputError, match="Another command"):
+        trained("fast")
+    with pytest.raises(InputError, match="not empty"):
+        trained("fast", "run/model")
+    torch.testing.assert_close(weights(run), before)
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("warmup_step=4", "Did you mean 'warmup_steps'"),
+        ("losses.mell=4", "Did you mean 'losses.mel'"),
+        ("loses.mel=4", "Did you mean 'losses.mel'"),
+        ("channels=4", "Did you mean 'model.generator.channels'"),
+        ("model.generator.chanels=4", "Did you mean 'model.generator.channels'"),
+        ("batch_size=0", "batch_size: Input should be greater than 0"),
+        ("steps", "key=value"),
+    ],
+)
+def test_a_mistyped_setting_stops_before_any_work(assignment, message, corpus, tmp_path):
+    assert message in fail(
+        "train", "paper", "--data", corpus, "-o", tmp_path / "run", "--set", assignment
+    )
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_bundled_recipes_load_and_the_papers_has_its_settings():
+    recipes = {name: load_recipe(name) for name in recipe_names()}
+    paper = recipes["paper"]
+    assert (paper.learning_rate, paper.betas, paper.decay, paper.clip_norm) == (
+        2e-4,
+        (0.8, 0.99),
+        0.999,
+        1,
+    )
+    assert (paper.warmup_steps, paper.epochs, paper.patience, paper.batch_size) == (
+        10_000,
+        50,
+        5,
+        16,
+    )
+    assert recipes["paper-no-gan"] == paper.model_copy(update={"discriminators": ()})
+
+
+def test_validation_speakers_are_unseen_and_test_clips_unused(corpus, tmp_path):
+    used, held = manifest.hold_out(manifest.read_clips(corpus), 2, seed=0)
+    assert len(held) == 2
+    assert {clip.speaker for clip in held}.isdisjoint(clip.speaker for clip in used)
+    (tmp_path / "m.tsv").write_text("path\tsplit\na.wav\ttrain\nb.wav\tdev\nc.wav\ttest\n")
+    used, held = manifest.hold_out(manifest.read_clips(tmp_path / "m.tsv"), 9, seed=0)
+    assert [[clip.name for clip in clips] for clips in (used, held)] == [["a.wav"], ["b.wav"]]

@@ -1,0 +1,215 @@
+"""The bundled model, through the Python interface."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pesq
+import pytest
+import soxr
+import torch
+import transformers
+from safetensors.numpy import load_file
+from support import RATE, decibels, relative_error, stoi
+
+from wavlm2audio import Features, InputError, Vocoder, checkpoint, compatibility
+
+
+@pytest.fixture(scope="module")
+def rebuilt(vocoder, speech):
+    return vocoder.reconstruct(speech, RATE)
+
+
+@pytest.fixture(scope="module")
+def states(speech):
+    model = transformers.Wav2Vec2Model.from_pretrained("facebook/wav2vec2-base-960h")
+    inputs = torch.tensor((speech - speech.mean()) / speech.std())[None]
+    with torch.no_grad():
+        return {
+            padding: model(
+                torch.nn.functional.pad(inputs, (padding, padding)), output_hidden_states=True
+            ).hidden_states
+            for padding in (0, 40)
+        }
+
+
+def test_speech_comes_back(speech, rebuilt):
+    assert rebuilt.shape == speech.shape
+    assert rebuilt.dtype == np.float32
+    assert pesq.pesq(RATE, speech, rebuilt, "wb") > 2.6
+    assert stoi(speech, rebuilt) > 0.93
+    assert decibels(rebuilt) == pytest.approx(decibels(speech), abs=0.3)
+
+
+def test_there_is_no_lag(speech, rebuilt):
+    likeness = [np.dot(np.roll(rebuilt, lag), speech) for lag in range(-200, 201)]
+    assert abs(np.argmax(likeness) - 200) <= 1
+
+
+def test_reconstruct_is_encode_then_decode(vocoder, speech):
+    long = np.tile(speech, 5)[:-77]
+    np.testing.assert_allclose(
+        vocoder.decode(vocoder.encode(long, RATE)), vocoder.reconstruct(long, RATE), atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("length", [1, 2, 319, 320, 399, 401, 4321, 240_000, 240_001])
+def test_any_length_is_kept(length, vocoder, speech):
+    made = vocoder.reconstruct(np.resize(speech[8000:], length), RATE)
+    assert len(made) == length
+    assert np.isfinite(made).all()
+
+
+def test_torch_audio_at_another_rate(vocoder, speech):
+    made = vocoder.reconstruct(torch.tensor(soxr.resample(speech, RATE, 44_100))[None], 44_100)
+    assert abs(len(made) - len(speech)) <= 1
+    assert stoi(speech, made) > 0.93
+
+
+@pytest.mark.parametrize("offset", [0, 0.2])
+def test_silence_stays_silent(offset, vocoder):
+    assert np.abs(vocoder.reconstruct(np.full(RATE, offset), RATE)).max() < 1e-6
+
+
+@pytest.mark.parametrize("seconds", [3, 25])
+@pytest.mark.parametrize("floor", [0, 1e-4])
+def test_a_pause_stays_quiet(seconds, floor, vocoder, speech):
+    pause = floor * np.random.default_rng(0).standard_normal(seconds * RATE)
+    made = vocoder.reconstruct(np.concatenate([speech, pause, speech]), RATE)
+    inside = made[len(speech) + RATE // 4 : -len(speech) - RATE // 4]
+    assert max(map(decibels, np.array_split(inside, 10 * seconds))) < decibels(speech) - 45
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda x: x / 1000, lambda x: (x * 8).clip(-1, 1), lambda x: x / 2 + 0.3],
+    ids=["quiet", "clipped", "offset"],
+)
+def test_loudness_is_kept_without_clipping(change, vocoder, speech):
+    given = change(speech)
+    made = vocoder.reconstruct(given, RATE)
+    assert decibels(made) == pytest.approx(decibels(given - given.mean()), abs=1)
+    assert np.abs(made).max() < 1
+    assert stoi(given, made) > 0.88
+
+
+def test_chunks_meet_without_a_seam(vocoder):
+    time = np.arange(40 * RATE) / RATE
+    phase = 2 * np.pi * (140 * time + 3 * np.sin(2 * np.pi * time))
+    vowel = 0.05 * sum(np.sin(k * phase) / k for k in range(1, 20))
+    levels = np.array([decibels(x) for x in vocoder.reconstruct(vowel, RATE).reshape(-1, 800)])
+    # The vowel repeats each second, so each seam is compared with the same moment elsewhere.
+    seconds = levels.reshape(40, 20)[1:-1]
+    assert np.abs(seconds - np.median(seconds, 0)).max() < 2
+
+
+def test_long_speech_does_not_drift(vocoder, speech, rebuilt):
+    made = vocoder.reconstruct(np.tile(speech, 8), RATE)
+    assert min(stoi(speech, part) for part in np.split(made, 8)) > stoi(speech, rebuilt) - 0.015
+
+
+def test_batched_chunks_come_out_as_they_do_alone(speech):
+    alone = Vocoder.load(device="cpu", precision="float32")
+    batched = Vocoder(alone.decoder, replace(alone.runtime, batch_size=4), alone.load_encoder())
+    long = np.concatenate([speech * gain for gain in (1, 0.1, 0.5, 1, 0.3, 1)])
+    assert relative_error(batched.encode(long, RATE), alone.encode(long, RATE)) < 1e-5
+    assert relative_error(batched.reconstruct(long, RATE), alone.reconstruct(long, RATE)) < 0.02
+
+
+def test_a_bare_array_sounds_like_the_round_trip(vocoder, speech, rebuilt):
+    made = vocoder.decode(torch.tensor(np.asarray(vocoder.encode(speech, RATE))))
+    assert np.corrcoef(made[: len(speech)], rebuilt)[0, 1] > 0.99
+
+
+@pytest.mark.parametrize("padding", [0, 40])
+def test_transformers_hidden_states_decode(padding, vocoder, speech, states):
+    for form in (states[padding], torch.cat(states[padding]).numpy(), states[padding][0]):
+        assert stoi(speech[40 - padding :], vocoder.decode(form)) > 0.93
+
+
+def test_loudness_survives_cuts_and_stretches(vocoder, speech):
+    features = vocoder.encode(speech / 10, RATE)
+    wanted = decibels(speech[50 * 320 : 150 * 320] / 10)
+    assert decibels(vocoder.decode(features[50:150])) == pytest.approx(wanted, abs=2)
+    slow = vocoder.decode(features[np.repeat(np.arange(50, 150), 2)])
+    assert len(slow) == 200 * 320
+    assert decibels(slow) == pytest.approx(wanted, abs=4)
+
+
+@pytest.mark.parametrize("layer", [1, 2, 6, 12])
+def test_another_layer_is_refused(layer, vocoder, states):
+    with pytest.raises(
+        InputError, match=r"not from facebook/wav2vec2-base-960h, layer 0.*wavlm2audio fit"
+    ):
+        vocoder.decode(states[0][layer][0])
+
+
+def test_wrong_arrays_are_refused(vocoder, speech):
+    values = vocoder.encode(speech, RATE).values
+    random = np.random.default_rng(0)
+    cases = {
+        "Transpose": values.T,
+        r"\(100, 1024\).*768": np.ones((100, 1024), np.float32),
+        "no frames": values[:0],
+        "NaN": np.where(values > 1, np.nan, values),
+        "another encoder": values[:, random.permutation(768)],
+        "is not from": random.standard_normal(values.shape) * values.std(),
+        "not from": np.zeros_like(values),
+    }
+    for message, array in cases.items():
+        with pytest.raises(InputError, match=message):
+            vocoder.decode(array)
+
+
+def test_unusual_features_of_the_right_layer_are_accepted(vocoder, speech):
+    values = vocoder.encode(speech, RATE).values
+    noisy = values + 0.2 * values.std() * np.random.default_rng(0).standard_normal(values.shape)
+    silent = vocoder.encode(np.zeros(RATE), RATE).values
+    for array in (
+        values[100:101],
+        noisy,
+        (values[1:] + values[:-1]) / 2,
+        silent,
+        values.astype(np.float16),
+    ):
+        assert len(vocoder.decode(array)) == 320 * len(array)
+
+
+def test_a_feature_file_is_ordinary_safetensors(vocoder, speech, tmp_path):
+    features = vocoder.encode(speech, RATE)
+    features.save(tmp_path / "a.safetensors")
+    tensors = load_file(tmp_path / "a.safetensors")
+    assert set(tensors) == {"features", "loudness"}
+    assert np.array_equal(tensors["features"], features.values)
+    assert np.ptp(tensors["loudness"]) == 0
+    loaded = Features.load(tmp_path / "a.safetensors")
+    assert (loaded.samples, loaded.origin) == (len(speech), features.origin)
+
+
+def test_features_fused_with_other_weights_are_refused(vocoder):
+    encoder = vocoder.config.encoder.model_copy(update={"layers": (4, 5)})
+    old, new = (
+        vocoder.decoder.origin.model_copy(update={"encoder": encoder, "weights": w})
+        for w in [(0.5, 0.5), (0.8, 0.2)]
+    )
+    with pytest.raises(InputError, match=r"\[0.5, 0.5\].*\[0.8, 0.2\]"):
+        compatibility.check_origin(old, new)
+    with pytest.raises(InputError, match=r"layers 4,5.*layer 0.*fit --encoder \S+ --layers 4,5"):
+        compatibility.check_origin(old, vocoder.decoder.origin)
+
+
+def test_damaged_and_newer_models_are_explained(tmp_path):
+    model = shutil.copytree(checkpoint.BUNDLED / "fidelity", tmp_path / "model")
+    weights = model / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:100_000])
+    with pytest.raises(InputError, match=r"Cannot load .*model\.safetensors"):
+        Vocoder.load(model)
+    (model / "config.json").write_text('{"format": 2}')
+    with pytest.raises(InputError, match="Upgrade"):
+        Vocoder.load(model)
+    with pytest.raises(InputError, match="one of: .*fidelity"):
+        Vocoder.load("fidelty")
+
+
+def test_the_bundled_weights_stay_small():
+    assert sum(path.stat().st_size for path in checkpoint.BUNDLED.rglob("*.safetensors")) < 50e6
