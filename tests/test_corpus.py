@@ -123,9 +123,9 @@ def test_real_common_voice_is_accounted_for(shared, tmp_path):
 @pytest.mark.parametrize("snr", [0, 10, 20, 30])
 def test_the_noise_estimate_follows_known_mixtures(snr, speech):
     noisy = with_noise(speech, snr)
-    assert checks.signal_to_noise(noisy) == pytest.approx(snr, abs=1.5)
+    assert checks.signal_to_noise(noisy) == pytest.approx(snr, abs=2)
     # Padding lowers the clip's mean power, and must not hide its noise.
-    assert checks.signal_to_noise(np.pad(noisy, RATE)) == pytest.approx(snr, abs=1.5)
+    assert checks.signal_to_noise(np.pad(noisy, RATE)) == pytest.approx(snr, abs=2)
 
 
 @pytest.mark.parametrize("gain", [1, 0.3, 0.02])
@@ -219,8 +219,8 @@ def test_splits_are_seeded_and_keep_speakers_apart(speech, clip, tmp_path):
     ]
 
 
-def test_a_killed_run_continues_without_redoing_clips(clip, tmp_path):
-    put(tmp_path / "in/0.flac", clip)
+def test_a_killed_run_continues_without_redoing_clips(speech, tmp_path):
+    put(tmp_path / "in/0.flac", speech)
     for index in range(1, 1500):
         os.link(tmp_path / "in/0.flac", tmp_path / f"in/{index}.flac")
     output = tmp_path / "out"

@@ -47,7 +47,9 @@ def test_it_learns_and_logs(cache_gigabytes, trained, speech):
     )
     log = log_of(run)
     assert [line["step"] for line in log] == list(range(1, 71))
-    assert np.mean([line["bands"] for line in log[-9:]]) < 0.75 * np.mean([x["bands"] for x in log[:3]])
+    assert np.mean([line["magnitude"] for line in log[-9:]]) < 0.75 * np.mean(
+        [x["magnitude"] for x in log[:3]]
+    )
     assert set(log[-1]["validation"]) == {"mel", "pesq", "stoi"}
     assert (run / "cache").exists() == bool(cache_gigabytes)
     assert len(Vocoder.load(run / "model").reconstruct(speech, RATE)) == len(speech)

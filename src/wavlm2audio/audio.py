@@ -211,8 +211,8 @@ def resample(samples: Samples, rate: float) -> Samples:
     return result
 
 
-def encode(file: IO[bytes], blocks: Iterable[Samples], suffix: str) -> None:
-    """Writes blocks to an open file, in the format of `suffix`."""
+def encode(file: IO[bytes] | str, blocks: Iterable[Samples], suffix: str) -> None:
+    """Writes blocks to a path or an open file, in the format of `suffix`."""
     kind, codec, bit_rate = FORMATS[suffix]
     with av.open(file, "w", format=kind, options={"fflags": "+bitexact"}) as container:
         options = {"b": str(bit_rate)} if bit_rate else {}
@@ -233,5 +233,6 @@ def write(path: Path | str, audio: Samples | Iterable[Samples]) -> None:
     path = Path(path)
     if path.suffix.lower() not in FORMATS:
         raise InputError(f"Cannot write {path}. Choose from {', '.join(FORMATS)}.")
-    with atomic(path) as scratch, scratch.open("wb") as file:
-        encode(file, [audio] if isinstance(audio, np.ndarray) else audio, path.suffix.lower())
+    with atomic(path) as scratch:
+        blocks = [audio] if isinstance(audio, np.ndarray) else audio
+        encode(str(scratch.absolute()), blocks, path.suffix.lower())

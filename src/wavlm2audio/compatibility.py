@@ -14,8 +14,10 @@ from wavlm2audio.nn.fusion import Statistics
 
 _FIT = "wavlm2audio fit --encoder THEIR_ENCODER --layers THEIR_LAYERS --data DIR -o MODEL"
 _WEIGHT_TOLERANCE = 0.02
-_MEAN_LIMIT = 3.0
-_FRAME_LIMIT = 8.0
+# Noise in predicted features moves the frames but not their mean, and a steady sound moves both
+# alike. Only another layer moves the mean and scatters the frames around it as well.
+_FRAME_LIMIT = 6.0
+_MEAN_LIMIT, _SCATTER_LIMIT = 0.4, 1.6
 
 
 def check_origin(found: Origin, wanted: Origin) -> None:
@@ -68,10 +70,11 @@ def as_frames(values: Block, encoder: EncoderConfig) -> Block:
 
 def check_statistics(frames: Block, statistics: Statistics, encoder: EncoderConfig) -> None:
     mean, typical = statistics.distances(torch.tensor(frames))
-    if mean > _MEAN_LIMIT or typical > _FRAME_LIMIT:
+    shifted = mean > _MEAN_LIMIT and typical - mean > _SCATTER_LIMIT
+    if shifted or typical > _FRAME_LIMIT or not np.ptp(frames):
         raise InputError(
             f"The array is not from {encoder}, which the model reads: it looks like another "
             f"encoder or layer (its mean is at distance {mean:.1f} and its frames at "
-            f"{typical:.1f}; the limits are {_MEAN_LIMIT:g} and {_FRAME_LIMIT:g}). "
+            f"{typical:.1f}, where its own are near 0 and 1). "
             f"Make a model for it: {_FIT}"
         )

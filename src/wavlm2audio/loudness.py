@@ -34,7 +34,7 @@ def limit(samples: Samples) -> Samples:
     if np.abs(samples).max() <= _CEILING:
         return samples
     level = rms(samples)
-    for _ in range(6):
+    for _ in range(10):
         samples = samples * np.float32(level / rms(samples))
         padded = np.pad(np.abs(samples), (0, -len(samples) % _LIMITER_BLOCK))
         peaks = np.pad(padded.reshape(-1, _LIMITER_BLOCK).max(1), 1)

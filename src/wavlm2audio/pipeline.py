@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from wavlm2audio import chunks, loudness
@@ -20,6 +21,7 @@ _SHORTEST = CHUNK_FRAMES // 2
 _TRIM = OVERLAP_FRAMES * 3 // 8
 # Enough for a decoder's own error, and too little to undo an edit of the features.
 _MAX_CORRECTION = 1.6
+_MAX_STEP = 8
 
 
 class Counted:
@@ -45,19 +47,20 @@ def encoder_input(chunk: Samples) -> tuple[Samples, float]:
 
 
 def pack(values: Block, levels: Block | float) -> Block:
-    """Rows of features and then log loudness, so that both are cut and faded together.
+    """Rows of features and then 1 / loudness, so that both are cut and faded together.
 
-    A linear fade would lend a loud chunk's gain to its quiet neighbour's noise.
+    Features describe audio times that factor. Fading the loudness itself would lend a loud
+    chunk's gain to its quiet neighbour's noise.
     """
     rows = np.empty((len(values), values.shape[1] + 1), np.float32)
-    rows[:, :-1], rows[:, -1] = values, np.log(np.maximum(levels, loudness.SILENCE))
+    rows[:, :-1], rows[:, -1] = values, 1 / np.maximum(levels, loudness.SILENCE)
     if not np.isfinite(rows).all():
         raise InputError("Some feature values are NaN or infinite.")
     return rows
 
 
 def unpack(rows: Block) -> tuple[Block, Block]:
-    return rows[..., :-1], np.exp(rows[..., -1])
+    return rows[..., :-1], 1 / rows[..., -1]
 
 
 def encode(blocks: Iterable[Samples], network: Network, runtime: Runtime) -> Iterator[Block]:
@@ -67,7 +70,16 @@ def encode(blocks: Iterable[Samples], network: Network, runtime: Runtime) -> Ite
         inputs, levels = zip(*map(encoder_input, batch), strict=True)
         return np.stack(list(map(pack, runtime.run(network, np.stack(inputs)), levels)))
 
-    return chunks.join(runtime.map(encode_batch, split_audio(blocks)), OVERLAP_FRAMES, trim=_TRIM)
+    rows = chunks.join(runtime.map(encode_batch, split_audio(blocks)), OVERLAP_FRAMES, trim=_TRIM)
+    return map(_held_down, rows)
+
+
+def _held_down(rows: Block) -> Block:
+    """Keeps the gain low beside a far quieter chunk, whose noise the decoder smears sideways."""
+    reach = _TRIM - 2
+    nearby = sliding_window_view(np.pad(rows[:, -1], reach), 2 * reach + 1).max(1)
+    rows[:, -1] = np.maximum(rows[:, -1], nearby / _MAX_STEP)
+    return rows
 
 
 def decode(

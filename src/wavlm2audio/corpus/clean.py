@@ -84,7 +84,7 @@ def _clean_pending(ledger: Ledger, limits: Thresholds) -> None:
                 for row, outcomes in zip(page, parallel(calls), strict=True):
                     ledger.record(row["id"], outcomes)
                     bars.advance(bar)
-                    if time.monotonic() - committed > 0.5:
+                    if time.monotonic() - committed > 0.2:
                         ledger.database.commit()
                         committed = time.monotonic()
                 last = page[-1]["id"]

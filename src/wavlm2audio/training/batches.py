@@ -12,8 +12,8 @@ from torch import Tensor
 
 from wavlm2audio.config import FRAME_RATE
 from wavlm2audio.nn.encoder import HOP
-from wavlm2audio.training.frozen import Frozen
 from wavlm2audio.training.cache import CacheReader, Rows
+from wavlm2audio.training.frozen import Frozen
 from wavlm2audio.training.pieces import Piece, as_pair
 from wavlm2audio.training.recipe import Recipe
 

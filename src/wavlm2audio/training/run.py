@@ -17,10 +17,10 @@ from accelerate import PartialState
 from wavlm2audio import encoders, files
 from wavlm2audio.config import parse_layers
 from wavlm2audio.corpus import manifest
-from wavlm2audio.training.frozen import Frozen
 from wavlm2audio.runtime import Runtime
 from wavlm2audio.training import cache, pieces
 from wavlm2audio.training.batches import CachedCrops, Crops, StreamedCrops
+from wavlm2audio.training.frozen import Frozen
 from wavlm2audio.training.loop import Loop, Position
 from wavlm2audio.training.recipe import Recipe
 from wavlm2audio.training.run_folder import RunFolder

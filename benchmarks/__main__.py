@@ -1,0 +1,38 @@
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+import torch
+
+from benchmarks import tools, vocoding
+from wavlm2audio.runtime import Runtime
+
+PARTS = {
+    part.__name__: part
+    for part in (
+        vocoding.speed,
+        vocoding.decoder,
+        vocoding.commands,
+        tools.clean,
+        tools.evaluate,
+        tools.feeding,
+    )
+}
+
+parser = argparse.ArgumentParser("python -m benchmarks", description="Prints Markdown tables.")
+parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of: {', '.join(PARTS)}")
+names = parser.parse_args().parts
+if unknown := set(names) - set(PARTS):
+    parser.error(f"choose from {', '.join(PARTS)}, not {', '.join(unknown)}")
+
+processor = torch.cpu.get_capabilities()
+features = [name for name in ("avx2", "avx512_f", "avx512_bf16", "amx_bf16") if processor.get(name)]
+print(
+    f"{processor.get('cpu_name', platform.machine())} ({', '.join(features)}), {os.cpu_count()} cores, "
+    f"torch {torch.__version__}. Our precision: {Runtime.choose('cpu').precision}. The peers': float32."
+)
+for name in names:
+    with tempfile.TemporaryDirectory() as scratch:
+        PARTS[name](Path(scratch))

@@ -1,0 +1,94 @@
+"""Reconstruction: against the published system, against Vocos's shape, and at scale."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks import common, peers
+from wavlm2audio import Vocoder, audio, encoders
+from wavlm2audio.audio import RATE
+from wavlm2audio.config import ModelConfig
+from wavlm2audio.decoder import Decoder
+from wavlm2audio.nn.encoder import EncoderShape
+from wavlm2audio.runtime import Runtime
+from wavlm2audio.training.recipe import load_recipe
+
+
+def _paper(baseline: peers.Baseline) -> Vocoder:
+    encoder = encoders.build_encoder(EncoderShape(), range(4, 13), baseline.encoder.state_dict())
+    config = ModelConfig(
+        encoder=encoders.describe(encoder, "random"), **load_recipe("paper").model.model_dump()
+    )
+    return Vocoder(Decoder(config), Runtime.choose("cpu"), encoder)
+
+
+def speed(_: Path, lengths: tuple[float, ...] = (3, 30, 600)) -> None:
+    baseline = peers.Baseline()
+    calls = {"baseline": baseline.reconstruct}
+    for name in ("fidelity", "latent"):
+        calls[name] = partial(Vocoder.load(name, device="cpu").reconstruct, sample_rate=RATE)
+    calls["paper"] = partial(_paper(baseline).reconstruct, sample_rate=RATE, protocol="published")
+
+    def rows() -> Iterator[list[object]]:
+        for seconds in lengths:
+            timed = {name: partial(call, common.speech(seconds)) for name, call in calls.items()}
+            if seconds < 100:
+                common.interleaved(timed, 1)
+            times = common.interleaved(timed, 3 if seconds < 100 else 1)
+            slowest = times.pop("baseline")
+            ours = (f"{seconds / time:.0f} ({slowest / time:.1f})" for time in times.values())
+            yield [f"{seconds} s", seconds / slowest, *ours]
+
+    common.table("Times real time (and times the baseline)", ["Audio", *calls], rows())
+
+
+def decoder(_: Path) -> None:
+    samples = common.speech(30)
+    calls = {
+        "Vocos's shape, float32": partial(
+            peers.VocosShape(), torch.randn(1, 100, 30 * peers.VocosShape.FRAME_RATE)
+        )
+    }
+    for name in ("fidelity", "latent"):
+        for precision in dict.fromkeys([Runtime.choose("cpu").precision, "float32"]):
+            vocoder = Vocoder.load(name, device="cpu", precision=precision)
+            calls[f"{name}, {precision}"] = partial(vocoder.decode, vocoder.encode(samples, RATE))
+    common.interleaved(calls, 1)
+    times = common.interleaved(calls, 5)
+    peer = next(iter(times.values()))
+    rows = ([name, 30 / time, peer / time] for name, time in times.items())
+    common.table("Decoding 30 s", ["Decoder", "Times real time", "Times the peer"], rows)
+
+
+def commands(scratch: Path) -> None:
+    short = common.clips(200)
+    inputs = {
+        "2 s": common.speech(2),
+        "3 min": common.speech(180),
+        "30 min": common.speech(1800),
+        "The 200 clips as one file": np.concatenate(short),
+    }
+    sources = {}
+    for index, (name, samples) in enumerate(inputs.items()):
+        sources[name] = scratch / f"{index}.wav", len(samples) / RATE
+        audio.write(sources[name][0], samples)
+    sources["200 clips of 2 to 7 s"] = (
+        common.write_clips(scratch / "clips", short),
+        sum(map(len, short)) / RATE,
+    )
+
+    def rows() -> Iterator[list[object]]:
+        for name, (source, length) in sources.items():
+            seconds, peak = common.command(
+                "reconstruct", source, "-o", scratch / "out", "--device", "cpu"
+            )
+            yield [name, seconds, length / seconds, peak]
+
+    common.table(
+        "wavlm2audio reconstruct, start-up included",
+        ["Input", "Seconds", "Times real time", "Peak MB"],
+        rows(),
+    )
