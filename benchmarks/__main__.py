@@ -30,8 +30,9 @@ if unknown := set(names) - set(PARTS):
 processor = torch.cpu.get_capabilities()
 features = [name for name in ("avx2", "avx512_f", "avx512_bf16", "amx_bf16") if processor.get(name)]
 print(
-    f"{processor.get('cpu_name', platform.machine())} ({', '.join(features)}), {os.cpu_count()} cores, "
-    f"torch {torch.__version__}. Our precision: {Runtime.choose('cpu').precision}. The peers': float32."
+    f"{processor.get('cpu_name', platform.machine())} ({', '.join(features)}), "
+    f"{os.cpu_count()} cores, torch {torch.__version__}. "
+    f"Our precision: {Runtime.choose('cpu').precision}. The peers': float32."
 )
 for name in names:
     with tempfile.TemporaryDirectory() as scratch:

@@ -68,7 +68,7 @@ class VocosShape(nn.Module):
         )
 
 
-def score_in_a_plain_loop(reference: Path, estimate: Path) -> list[list[float]]:
+def score_in_a_plain_loop(reference: str, estimate: str) -> list[list[float]]:
     """The seven measures, one clip after another, each by its library's usual call."""
     # torchcrepe imports torchaudio only to read files, and it may not load beside this torch.
     sys.modules.setdefault("torchaudio", mock.Mock(__spec__=None))
@@ -101,7 +101,7 @@ def score_in_a_plain_loop(reference: Path, estimate: Path) -> list[list[float]]:
         )
 
     scores = []
-    for path in sorted(reference.rglob("*.wav")):
+    for path in sorted(Path(reference).rglob("*.wav")):
         real, made = (
             soundfile.read(path)[0],
             soundfile.read(estimate / path.relative_to(reference))[0],

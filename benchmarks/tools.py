@@ -55,7 +55,7 @@ def evaluate(scratch: Path) -> None:
         common.write_clips(scratch / "real", clips),
         common.write_clips(scratch / "made", noisy),
     )
-    loop = "import sys, pathlib, benchmarks.peers as p; p.score_in_a_plain_loop(*map(pathlib.Path, sys.argv[1:]))"
+    loop = "import sys, benchmarks.peers as p; p.score_in_a_plain_loop(*sys.argv[1:])"
     calls = {
         "A plain loop": lambda: subprocess.run([sys.executable, "-c", loop, *folders], check=True),
         "wavlm2audio evaluate": lambda: common.command("evaluate", *folders),

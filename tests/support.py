@@ -109,7 +109,7 @@ def tiny_encoder(family, *, large=False, seed=0, **changes):
     model = transformers.AutoModel.from_config(config).eval()
     with torch.no_grad():
         for weight in model.parameters():
-            weight += 0.1 * torch.randn_like(weight)
+            weight.add_(0.1 * torch.randn_like(weight))
     return model
 
 

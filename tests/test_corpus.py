@@ -14,7 +14,9 @@ from support import RATE, browser_page, fail, started, succeed, wait_until, with
 
 from wavlm2audio import InputError, audio
 from wavlm2audio.corpus import checks, manifest, tables
-from wavlm2audio.corpus.clean import Splitting, Thresholds, clean
+from wavlm2audio.corpus.clean import clean
+from wavlm2audio.corpus.splits import Splitting
+from wavlm2audio.corpus.steps import Thresholds
 
 MARKUP = '<img src=x onerror="document.title=1">'
 
@@ -176,7 +178,7 @@ def test_quotes_formulas_and_markup_stay_text(speech, tmp_path):
     "resave",
     [
         lambda lines: "\ufeff" + "\r\n".join(lines),
-        lambda lines: "\n\n\t\t\t\n".join(lines),
+        "\n\n\t\t\t\n".join,
         lambda lines: "\n".join("\t".join(line.split("\t")[::-1]) for line in lines),
         lambda lines: "Export du lundi\n\n" + "\n".join([lines[0].upper(), *lines[1:]]),
         lambda lines: "\n".join(lines).replace("\t", ";"),

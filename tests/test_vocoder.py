@@ -207,7 +207,7 @@ def test_damaged_and_newer_models_are_explained(tmp_path):
     (model / "config.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match="Upgrade"):
         Vocoder.load(model)
-    with pytest.raises(InputError, match="one of: .*fidelity"):
+    with pytest.raises(InputError, match=r"one of: .*fidelity"):
         Vocoder.load("fidelty")
 
 

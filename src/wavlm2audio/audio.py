@@ -108,7 +108,7 @@ def native_blocks(
                 layout = layout or (frame.rate, frame.layout.nb_channels)
                 if layout != (frame.rate, frame.layout.nb_channels):
                     raise AudioError(path, "its rate or channels change part-way")
-                if start and frame.time + frame.samples / frame.rate <= start:
+                if start and (frame.time or 0) + frame.samples / frame.rate <= start:
                     continue
                 frame.pts = None
                 queue.write(frame)
@@ -116,7 +116,7 @@ def native_blocks(
             last = frame is None or (seconds is not None and found >= seconds)
             if (last or queue.samples >= _BLOCK) and (joined := queue.read()):
                 for block in converter.resample(joined):
-                    planes = [np.frombuffer(p, np.float32, block.samples) for p in block.planes]
+                    planes = [np.frombuffer(p, np.float32, block.samples) for p in block.planes]  # type: ignore[call-overload]
                     yield _checked(np.stack(planes), block.rate, path), block.rate
             if last:
                 break
@@ -139,7 +139,7 @@ def _checked(channels: Samples, rate: float, name: Path | str) -> Samples:
 def _mix_weights(blocks: Iterable[Samples]) -> Samples:
     """An average that leaves out dead channels, and turns over those in opposite phase."""
     centred = (block - block.mean(1, keepdims=True) for block in blocks)
-    covariance = np.sum([np.einsum("it,jt->ij", x, x) for x in centred], axis=0, dtype=np.float64)
+    covariance = np.array([np.einsum("it,jt->ij", x, x) for x in centred], np.float64).sum(0)
     power = covariance.diagonal()
     live = power >= power.max() * 1e-3
     first = live.argmax()

@@ -41,12 +41,13 @@ def join(chunks: Iterable[Block], overlap: int, *, trim: int = 0) -> Iterator[Bl
     fade = np.pad(rise, trim, constant_values=(0, 1)).astype(np.float32)
     held: Block | None = None
     for chunk in chunks:
-        if held is not None:
-            cut = len(held) - overlap
-            yield held[:cut]
-            weight = fade.reshape(-1, *[1] * (chunk.ndim - 1))
-            blended = held[cut:] * (1 - weight) + chunk[:overlap] * weight
-            chunk = np.concatenate([blended, chunk[overlap:]])
-        held = chunk
+        if held is None:
+            held = chunk
+            continue
+        cut = len(held) - overlap
+        yield held[:cut]
+        weight = fade.reshape(-1, *[1] * (chunk.ndim - 1))
+        blended = held[cut:] * (1 - weight) + chunk[:overlap] * weight
+        held = np.concatenate([blended, chunk[overlap:]])
     if held is not None:
         yield held

@@ -27,10 +27,10 @@ class SpectralConfig(Settings):
     """The fast generator: ConvNeXt blocks at the frame rate, then an inverse STFT."""
 
     kind: Literal["spectral"] = "spectral"
-    widths: tuple[PositiveInt, ...] = Field((384, 256, 160), min_length=2, max_length=4)
+    widths: tuple[PositiveInt, ...] = Field(default=(384, 256, 160), min_length=2, max_length=4)
     blocks: tuple[NonNegativeInt, ...] = (2, 2, 2)
     head_blocks: NonNegativeInt = 1
-    iterations: int = Field(16, ge=0, le=256)
+    iterations: int = Field(default=16, ge=0, le=256)
 
     @model_validator(mode="after")
     def _has_blocks_for_each_width(self) -> Self:
@@ -63,7 +63,7 @@ class AdapterConfig(Settings):
     kind: Literal["dilated", "residual"] = "dilated"
     width: PositiveInt = 256
     kernel: PositiveInt = 3
-    dilations: tuple[PositiveInt, ...] = Field((1, 2, 4, 8), min_length=1)
+    dilations: tuple[PositiveInt, ...] = Field(default=(1, 2, 4, 8), min_length=1)
 
 
 class UnmixerConfig(Settings):

@@ -60,7 +60,7 @@ def pack(values: Block, levels: Block | float) -> Block:
 
 
 def unpack(rows: Block) -> tuple[Block, Block]:
-    return rows[..., :-1], 1 / rows[..., -1]
+    return rows[..., :-1], np.reciprocal(rows[..., -1])
 
 
 def encode(blocks: Iterable[Samples], network: Network, runtime: Runtime) -> Iterator[Block]:

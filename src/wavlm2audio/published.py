@@ -51,7 +51,8 @@ def _state(saved: Any, path: Path) -> dict[str, Tensor]:
 def _decoder(saved: dict[str, Tensor], encoder: Encoder) -> Decoder:
     own = {name: tensor for name, tensor in saved.items() if not name.startswith("wavlm.")}
     tensors = {}
-    for name, tensor in encoders.fold_weight_norm(own).items():
+    for theirs, tensor in encoders.fold_weight_norm(own).items():
+        name = theirs
         for pattern, replacement in _RENAMES.items():
             name = re.sub(pattern, replacement, name)
         tensors[name] = tensor

@@ -13,5 +13,4 @@ def power(samples: Samples, hop: int) -> Samples:
     """(frames, bins), scaled so that a frame's bins add up to its mean square."""
     padded = np.pad(samples, (0, max(0, SIZE - len(samples))))
     spectrum = np.fft.rfft(sliding_window_view(padded, SIZE)[::hop] * _WINDOW)
-    result: Samples = (spectrum.real**2 + spectrum.imag**2) * np.float32(16 / 3 / SIZE**2)
-    return result
+    return np.asarray((spectrum.real**2 + spectrum.imag**2) * (16 / 3 / SIZE**2), np.float32)

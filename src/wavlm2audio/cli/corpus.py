@@ -43,12 +43,12 @@ def clean(
     """Turn downloaded corpora into a clean training set, with a report."""
     extras.require("clean")
     from wavlm2audio.corpus import clean as cleaning
+    from wavlm2audio.corpus.splits import Splitting
+    from wavlm2audio.corpus.steps import Thresholds
     from wavlm2audio.corpus.summary import KEPT
 
-    thresholds = cleaning.Thresholds(
-        min_seconds, max_seconds, max_silence, max_clipped, min_snr, segment
-    )
-    splitting = cleaning.Splitting(split, validation, test, test_clips, seed)
+    thresholds = Thresholds(min_seconds, max_seconds, max_silence, max_clipped, min_snr, segment)
+    splitting = Splitting(split, validation, test, test_clips, seed)
     summary = cleaning.clean(sources, output, thresholds, splitting)
     lines = {"in": (), **{reason: (reason,) for reason in summary.reasons}, "kept": (KEPT,)}
     rows = [

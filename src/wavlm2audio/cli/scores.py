@@ -41,7 +41,7 @@ def _show(results: "Results", rows: list[list[str]]) -> None:
 
 @app.command(
     epilog="Examples:\n\nwavlm2audio evaluate originals/ rebuilt/ --csv scores.csv\n\n"
-    "wavlm2audio evaluate corpus/ --split test --model fidelity --model latent --html listen.html\n\n"
+    "wavlm2audio evaluate corpus/ --split test --model fidelity --model latent --html a.html\n\n"
     "wavlm2audio evaluate sources/ converted/ --target other-clips-of-the-voice/"
 )
 def evaluate(

@@ -84,7 +84,8 @@ def train(
 
 
 @app.command(
-    epilog="Example: wavlm2audio fit --encoder microsoft/wavlm-base-plus --layers 6 --data corpus/ -o layer6/"
+    epilog="Example: wavlm2audio fit --encoder microsoft/wavlm-base-plus --layers 6 "
+    "--data corpus/ -o layer6/"
 )
 def fit(
     layers: Annotated[str, typer.Option(help="3, 4-12, 2,6 or last:9.")],

@@ -31,7 +31,8 @@ CREATE TABLE IF NOT EXISTS clips (
 CREATE TABLE IF NOT EXISTS verdicts (
     turn INTEGER PRIMARY KEY, input INTEGER, start REAL, keep INTEGER, UNIQUE (input, start));
 CREATE VIEW IF NOT EXISTS outcomes AS
-    SELECT clips.rowid AS clip, *, CASE WHEN fault = '' AND keep = 0 THEN 'review' ELSE fault END AS reason
+    SELECT clips.rowid AS clip, *,
+        CASE WHEN fault = '' AND keep = 0 THEN 'review' ELSE fault END AS reason
     FROM clips JOIN inputs ON id = input LEFT JOIN verdicts USING (input, start);
 PRAGMA user_version = {FORMAT};
 """

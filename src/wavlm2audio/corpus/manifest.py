@@ -85,7 +85,8 @@ def hold_out(clips: Sequence[Clip], count: int, seed: int) -> tuple[list[Clip], 
         raise InputError("The manifest has no clips in its train split.")
     if not held:
         room = max(1, len(usable) // 10)
-        sizes, chosen, total = Counter(clip.speaker for clip in usable), set(), 0
+        sizes, total = Counter(clip.speaker for clip in usable), 0
+        chosen: set[str] = set()
         for speaker in sorted(sizes, key=lambda name: shuffle_key(seed, name)):
             if total + sizes[speaker] <= room and len(chosen) < count:
                 chosen.add(speaker)

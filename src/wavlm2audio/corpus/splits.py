@@ -71,10 +71,8 @@ def _hold_out(ledger: Ledger, shares: dict[str, float], seed: int, corpus: str =
             chosen = [smallest[0][0]]
         ledger.query("DELETE FROM chosen")
         ledger.database.executemany("INSERT INTO chosen VALUES (?)", ([name] for name in chosen))
-        ledger.query(
-            f"UPDATE clips SET split = ? WHERE rowid IN (SELECT clips.rowid {pool} AND {unit} IN chosen)",
-            *(split, corpus),
-        )
+        moved = f"SELECT clips.rowid {pool} AND {unit} IN chosen"
+        ledger.query(f"UPDATE clips SET split = ? WHERE rowid IN ({moved})", split, corpus)
 
 
 def _draw_test(ledger: Ledger, count: int, seed: int) -> None:

@@ -39,7 +39,7 @@ def read(path: Path, keys: Collection[str], *, quoted: bool = True) -> Iterator[
     """
     with open_text(path) as file:
         top = enumerate(itertools.islice(file, _HEADER_WITHIN), 1)
-        for (number, line), separator in ((entry, s) for entry in top for s in "\t,;|"):
+        for (number, line), separator in ((entry, s) for entry in top for s in "\t,;|"):  # noqa: B007
             header = _names(next(csv.reader([line], delimiter=separator), []))
             if any(key in header for key in keys):
                 break

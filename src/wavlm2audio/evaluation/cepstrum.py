@@ -19,7 +19,7 @@ _RANGE_DB = 40
 
 @cache
 def _basis(bins: int) -> NDArray[np.float64]:
-    """The cosine series of a log amplitude on the all-pass frequency scale, by the trapezium rule."""
+    """A log amplitude's cosine series on the all-pass frequency scale, by the trapezium rule."""
     omega = np.linspace(0, np.pi, bins)
     warped = omega + 2 * np.arctan2(_ALPHA * np.sin(omega), 1 - _ALPHA * np.cos(omega))
     weights = (1 - _ALPHA**2) / (1 - 2 * _ALPHA * np.cos(omega) + _ALPHA**2) * 2 / (bins - 1)

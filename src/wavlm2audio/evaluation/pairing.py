@@ -47,8 +47,8 @@ def pair(originals: dict[str, Path], estimate: Path) -> tuple[dict[str, Path], l
                 paired[wanted[0]] = free.pop(found[0])
     if not paired:
         raise InputError(
-            f"No file in {estimate} has the relative path of a reference, such as {next(iter(originals))}."
+            f"No file in {estimate} has the relative path of a reference, "
+            f"such as {next(iter(originals))}."
         )
-    return paired, [path for name, path in originals.items() if name not in paired] + list(
-        free.values()
-    )
+    alone = [path for name, path in originals.items() if name not in paired]
+    return paired, [*alone, *free.values()]

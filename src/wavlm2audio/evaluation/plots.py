@@ -19,7 +19,7 @@ def plot_layers(results: Results, path: Path) -> None:
     """Quality against the lowest layer that a model reads, and the fusion weights learned."""
     weights: dict[str, dict[int, float]] = results.about["fusion_weights"]
     measures = results.options.measures
-    shown = [name for name in ("pesq", "stoi") if name in measures] or list(measures[:2])
+    shown = [name for name in measures if name in ("pesq", "stoi")] or list(measures[:2])
     figure = Figure(figsize=(4.2 * (len(shown) + 1), 3.6), layout="constrained")
     *charts, fusion = figure.subplots(1, len(shown) + 1)
     for chart, measure in zip(charts, shown, strict=True):

@@ -47,7 +47,8 @@ def evaluate(
     )
     options = Options(choose(measures, has_target=bool(voice)), crepe, whisper, language, voice)
     originals = pairing.references(Path(reference), split)
-    systems, unpaired = {}, []
+    systems: dict[str, dict[str, Path]] = {}
+    unpaired: list[Path] = []
     if estimate is not None:
         systems[str(estimate)], unpaired = pairing.pair(originals, Path(estimate))
     vocoders = {

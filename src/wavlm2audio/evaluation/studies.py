@@ -43,7 +43,7 @@ class Study:
     def layers(
         self, last: Sequence[int], single: Sequence[int], averaged: Sequence[int]
     ) -> Results:
-        """One model for each of the last N layers, single layers and plain averages of the last N."""
+        """One model for each learned fusion of the last N, single layer and plain average."""
         depth = EncoderSource.open(self.recipe.encoder).shape.num_hidden_layers
         choices = {f"last-{n}": (f"last:{n}", "learned") for n in last}
         choices |= {f"average-{n}": (f"last:{n}", "average") for n in averaged}
@@ -63,8 +63,9 @@ class Study:
         recipe = self.recipe
         if not (recipe.discriminators and recipe.losses.adversarial):
             raise InputError(
-                "The recipe has no discriminators. Add, for example: --set 'discriminators=[spectrogram]' "
-                "--set losses.adversarial=0.02 --set losses.feature_matching=0.1 --set warmup_steps=N"
+                "The recipe has no discriminators. Add, for example: --set warmup_steps=N "
+                "--set 'discriminators=[spectrogram]' --set losses.adversarial=0.02 "
+                "--set losses.feature_matching=0.1"
             )
         if recipe.steps and recipe.warmup_steps >= recipe.steps:
             raise InputError(

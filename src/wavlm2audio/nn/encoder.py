@@ -159,11 +159,11 @@ class TransformerLayer(nn.Module):
     def forward(self, x: Tensor, position_bias: Tensor | None) -> Tensor:
         if self.norm_first:
             x = x + self._attend(self.attention_norm(x), position_bias)
-            x = x + self.contract(self.expand(self.feed_norm(x)))
+            output: Tensor = x + self.contract(self.expand(self.feed_norm(x)))
         else:
             x = self.attention_norm(x + self._attend(x, position_bias))
-            x = self.feed_norm(x + self.contract(self.expand(x)))
-        return x
+            output = self.feed_norm(x + self.contract(self.expand(x)))
+        return output
 
     def _attend(self, x: Tensor, position_bias: Tensor | None) -> Tensor:
         query, key, value = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)

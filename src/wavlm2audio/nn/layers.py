@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from wavlm2audio.nn import shortcuts
+
 _ONEDNN_DTYPES: list[torch.dtype] = []
 if torch.backends.mkldnn.is_available():
     _ONEDNN_DTYPES.append(torch.float32)
@@ -60,13 +62,13 @@ def _spare(length: int) -> int:
 
 
 class _PackedWeights:
-    """A layer's weights in oneDNN's layout, made again whenever they change."""
+    """A layer's weights in the form that a fast path takes, made again whenever they change."""
 
     def __init__(self) -> None:
-        self._entry: tuple[object, Tensor, Tensor | None] | None = None
+        self._entries: dict[str, tuple[object, Tensor, Tensor | None]] = {}
 
     def clear(self) -> None:
-        self._entry = None
+        self._entries.clear()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(self), ()  # Packed tensors cannot be copied; a copy packs its own.
@@ -77,14 +79,15 @@ class _PackedWeights:
         bias: Tensor | None,
         dtype: torch.dtype,
         pack: Callable[[Tensor], Tensor],
+        form: str = "onednn",
     ) -> tuple[Tensor, Tensor | None]:
         # A weight that a parametrisation computes is new on each call, so nothing identifies it.
         stored = isinstance(weight, nn.Parameter) and not weight.is_inference()
         key = (dtype, weight.data_ptr(), weight._version) if stored else object()
-        entry = self._entry
+        entry = self._entries.get(form)
         if entry is None or entry[0] != key:
             entry = key, pack(weight.to(dtype)), None if bias is None else bias.to(dtype)
-            self._entry = entry
+            self._entries[form] = entry
         return entry[1], entry[2]
 
 
@@ -147,6 +150,9 @@ class Conv(_Packing, nn.Conv1d):
                 as_image(x), weight, self.bias, stride, padding, dilation, self.groups
             )
             return as_sequence(functional.gelu(y) if self.gelu else y)
+        if working_dtype(x) == torch.float32 and (short := self._shortcut(x)) is not None:
+            short = short if self.bias is None else short.add_(self.bias)
+            return torch.ops.aten.gelu_(short) if self.gelu else short  # type: ignore[no-any-return]
         reach = dilation[1] * (self.kernel_size[0] - 1)
         length = (x.shape[1] + 2 * self.edge - reach - 1) // stride[1] + 1
         # oneDNN compiles a kernel for each position at an edge, which is slow for wide ones.
@@ -165,6 +171,20 @@ class Conv(_Packing, nn.Conv1d):
             image, weight, bias, *geometry, *_activation(self.gelu)
         )
         return as_sequence(y)[:, :length]
+
+    def _shortcut(self, x: Tensor) -> Tensor | None:
+        """In bfloat16 these would lose precision, and products are cheap there anyway."""
+
+        def weights(transform: Callable[[Tensor], Tensor]) -> Tensor:
+            return self._packed.get(self.weight, None, torch.float32, transform, "shortcut")[0]
+
+        if self.kernel_size[0] >= 64 and self.stride == self.dilation == (1,):
+            padded = functional.pad(x.float(), (0, 0, self.edge, self.edge))
+            return shortcuts.long(padded, weights(lambda w: shortcuts.long_weights(w, self.groups)))
+        geometry = (*self.kernel_size, *self.stride, *self.dilation, self.edge, self.groups)
+        if geometry == (3, 2, 1, 0, 1) and len(x) == 1 and x.shape[1] > 8:
+            return shortcuts.halving(x.float(), weights(shortcuts.halving_weights))
+        return None
 
 
 def as_image(x: Tensor) -> Tensor:

@@ -8,9 +8,10 @@ from wavlm2audio.nn.layers import linear
 
 def _cross(a: Tensor, b: Tensor) -> Tensor:
     blocks = zip(a.split(2048), b.split(2048), strict=True)  # type: ignore[no-untyped-call]
-    return sum(linear(x.T.contiguous(), y.T.contiguous()).cpu().double() for x, y in blocks) / len(
-        a
-    )  # type: ignore[return-value]
+    total = torch.zeros(a.shape[1], b.shape[1], dtype=torch.float64)
+    for x, y in blocks:
+        total += linear(x.T.contiguous(), y.T.contiguous()).cpu()
+    return total / len(a)
 
 
 def ridge(inputs: Tensor, targets: Tensor, strength: float = 1e-4) -> tuple[Tensor, Tensor]:

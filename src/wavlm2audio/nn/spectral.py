@@ -6,6 +6,7 @@ waveform, whose harmonics then guide the magnitudes, and whose phase starts Grif
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -86,9 +87,7 @@ class SpectralGenerator(nn.Module):
         self.register_buffer("whitener", torch.zeros(inputs, inputs))
         self.entry = Linear(inputs, widths[0])
         self.stages = nn.ModuleList(map(_blocks, widths, blocks))
-        self.splits = nn.ModuleList(
-            Linear(a, 2 * b) for a, b in zip(widths, widths[1:], strict=False)
-        )
+        self.splits = nn.ModuleList(Linear(a, 2 * b) for a, b in pairwise(widths))
         self.norm = nn.LayerNorm(widths[-1])
         self.head_width = widths[-1] * 2 ** len(widths) // 4
         self.low_band = _small(Linear(self.head_width, 2 * LOW_BINS))

@@ -30,7 +30,7 @@ def _fourier_basis(like: Tensor) -> Tensor:
 def analyse(audio: Tensor) -> Tensor:
     frames = functional.pad(audio, (_EDGE, _EDGE)).unfold(-1, SIZE, STEP) * _window(audio)
     if torch.compiler.is_exporting():
-        return (frames @ _fourier_basis(audio)).unflatten(-1, (BINS, 2))
+        return torch.unflatten(frames @ _fourier_basis(audio), -1, (BINS, 2))
     return torch.view_as_real(torch.fft.rfft(frames))
 
 

@@ -6,6 +6,7 @@ from wavlm2audio import audio, loudness
 from wavlm2audio.audio import RATE, Samples
 
 _BANDS_HZ = np.array([0, 100, 250, 600, 1500, 3500, 8000])
+_SPEEDS = np.array([0.85, 0.9, 0.95, 1, 1.05, 1.1, 1.2])
 
 
 def _coloured(samples: Samples, spread_db: float, random: np.random.Generator) -> Samples:
@@ -19,14 +20,13 @@ def _coloured(samples: Samples, spread_db: float, random: np.random.Generator) -
 
 def augment(samples: Samples, random: np.random.Generator) -> Samples:
     # Resampling makes other voices, and moves a codec's traces off their usual frequencies.
-    samples = audio.resample(samples, RATE * random.choice([0.85, 0.9, 0.95, 1, 1.05, 1.1, 1.2]))
-    samples = samples[random.integers(min(320, len(samples))) :] * np.float32(
-        random.choice([-1, 1])
-    )
+    samples = audio.resample(samples, RATE * random.choice(_SPEEDS))
+    shift = random.integers(min(320, len(samples)))
+    samples = samples[shift:] * np.float32(random.choice([-1, 1]))
     if random.random() < 0.5:
         samples = _coloured(samples, 4, random)
     if random.random() < 0.3:  # Corpora are trimmed, but users' recordings have pauses.
-        place = random.choice([0, len(samples), random.integers(len(samples))])
+        place = random.choice([0, len(samples), int(random.integers(len(samples)))])
         pause = np.zeros(int(random.uniform(0.3, 1.5) * RATE), np.float32)
         samples = np.concatenate([samples[:place], pause, samples[place:]])
     if random.random() < 0.4:

@@ -74,13 +74,8 @@ class Loop:
         *,
         seconds: float,
     ) -> None:
-        self.task, self.crops, self.schedule, self.run, self.world = (
-            task,
-            crops,
-            schedule,
-            run,
-            world,
-        )
+        self.task, self.crops, self.schedule = task, crops, schedule
+        self.run, self.world = run, world
         self.recipe = schedule.recipe
         self.position = Position(budget=self._agree(False, seconds)[1])
         if saved := run.load():
@@ -179,9 +174,8 @@ class Loop:
         if self.world.num_processes > 1:
             gradients = [weight.grad for weight in part.weights if weight.grad is not None]
             mean = self._mean(torch.cat([gradient.flatten() for gradient in gradients]))
-            for gradient, flat in zip(
-                gradients, mean.split([g.numel() for g in gradients]), strict=True
-            ):  # type: ignore[no-untyped-call]
+            shares = torch.split(mean, [gradient.numel() for gradient in gradients])
+            for gradient, flat in zip(gradients, shares, strict=True):
                 gradient.copy_(flat.view(gradient.shape))
         for optimiser in part.optimisers:
             part.scaler.unscale_(optimiser)

@@ -49,13 +49,12 @@ def band_error(made: Tensor, wanted: Tensor, bands: int) -> Tensor:
 
 
 def multi_resolution_bands(output: Tensor, target: Tensor) -> Tensor:
-    both = [
-        x[:, HOP:-HOP] / loudness.REFERENCE for x in (output, target)
-    ]  # A crop's ends lack context.
-    terms = [
-        band_error(*(power_spectrogram(x, size, size // 4) for x in both), bands=size * 5 // 32)
-        for size in (128, 512, 1024)
-    ]
+    # A crop's ends lack context.
+    both = [x[:, HOP:-HOP] / loudness.REFERENCE for x in (output, target)]
+    terms = []
+    for size in (128, 512, 1024):
+        made, wanted = (power_spectrogram(x, size, size // 4) for x in both)
+        terms.append(band_error(made, wanted, bands=size * 5 // 32))
     return torch.stack(terms).mean()
 
 

@@ -17,7 +17,8 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from wavlm2audio.config import Architecture, Precision, Settings, SpectralConfig
 from wavlm2audio.errors import InputError
@@ -114,13 +115,12 @@ def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) 
     """A bundled recipe or a YAML file. Overrides take dotted names, such as `losses.mel`."""
     fields = _read(str(source), Path(), ())
     for name, value in (overrides or {}).items():
+        nested = value
         for key in reversed(name.split(".")):
-            value = {key: value}
-        fields = _merged(fields, value)
-    generator = (
-        fields.get("model", {}).get("generator") if isinstance(fields.get("model"), dict) else None
-    )
-    if isinstance(generator, dict):
+            nested = {key: nested}
+        fields = _merged(fields, nested)
+    model = fields.get("model")
+    if isinstance(model, dict) and isinstance(generator := model.get("generator"), dict):
         generator.setdefault("kind", "spectral")
     try:
         return Recipe.model_validate(fields)
@@ -149,9 +149,8 @@ def _parse(text: str | bytes, name: object) -> Any:
 def _read(source: str, folder: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
     path = RECIPES / f"{source}.yaml" if source in recipe_names() else folder / source
     if not path.is_file():
-        raise InputError(
-            f"There is no recipe {source!r}. Give a YAML file or one of: {', '.join(recipe_names())}."
-        )
+        names = ", ".join(recipe_names())
+        raise InputError(f"There is no recipe {source!r}. Give a YAML file or one of: {names}.")
     if path.resolve() in seen:
         raise InputError(f"{path} is its own base.")
     fields = _parse(path.read_bytes(), path)

@@ -47,9 +47,8 @@ def start(
         with runtime.autocast():
             inputs = [decoder.adapter(decoder.unmixer(decoder.fusion(clip))) for clip in states]
         decoder.generator.standardise(torch.cat(inputs, 1)[0].float(), recipe.whitening)
-    return decoder, torch.cat([clip[:, 0].half() for clip in states], 1)[
-        :, : 2 * _SAMPLE_FRAMES
-    ].clone()
+    sample = torch.cat([clip[:, 0].half() for clip in states], 1)
+    return decoder, sample[:, : 2 * _SAMPLE_FRAMES].clone()
 
 
 def _load(model: str) -> Decoder:

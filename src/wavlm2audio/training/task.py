@@ -29,11 +29,13 @@ class Part:
             m.logits for m in module.modules() if isinstance(m, Fusion) and m.logits.requires_grad
         ]
         others = [w for w in self.weights if all(w is not taken for taken in matrices + logits)]
-        groups = [{"params": others}, {"params": logits, "lr": recipe.fusion_learning_rate or rate}]
+        groups: list[dict[str, Any]] = [{"params": others}]
+        if logits:
+            groups.append({"params": logits, "lr": recipe.fusion_learning_rate or rate})
         decay = recipe.weight_decay
         self.optimisers: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(
-                groups if logits else others,
+                groups,
                 rate,
                 recipe.betas,
                 weight_decay=0 if muon else decay,

@@ -119,7 +119,7 @@ class VocoderTask(Task):
     @torch.no_grad()
     def validate(self) -> Validation:
         scores: dict[str, list[float]] = {"mel": [], "pesq": [], "stoi": []}
-        examples = {}
+        examples: dict[str, audio.Samples] = {}
         self.decoder.eval()
         for index, (states, target) in enumerate(self._held):
             with self.runtime.autocast():

@@ -7,15 +7,16 @@ model:
   generator: {kind: spectral, widths: [384, 256, 160], blocks: [2, 2, 2], head_blocks: 1, iterations: 16}
 
 losses: {magnitude: 1, bands: 1, loudness: 3, phase: 0.6, output_bands: 3}
-output_losses_from: 0.6875
+output_losses_from: 0.7
 
-steps: 8000
-batch_size: 64
+steps: 4000
+hours: 5
+batch_size: 40
 crop_frames: 40
 augmented: 0.5
 
 optimiser: muon
-learning_rate: 2.5e-3
+learning_rate: 2.2e-3
 betas: [0.9, 0.98]
 weight_decay: 0.03
 schedule: linear
