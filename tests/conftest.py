@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import RATE, tiny_encoder
+from support import RATE, succeed, tiny_encoder
 
 from wavlm2audio import Vocoder, audio, demo_clip
 
@@ -27,6 +27,13 @@ def speech():
 @pytest.fixture(scope="session")
 def vocoder():
     return Vocoder.load(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def exported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("onnx")
+    succeed("export", "fidelity", "-o", folder)
+    return folder
 
 
 @pytest.fixture(scope="session")

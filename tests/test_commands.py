@@ -10,6 +10,7 @@ import sys
 import numpy as np
 import pytest
 import soundfile
+import torch
 from support import COMMAND, RATE, fail, run, started, stoi, succeed, wait_until
 
 from wavlm2audio import audio, demo_clip
@@ -32,6 +33,18 @@ def test_a_folder_is_mirrored_and_each_clip_is_as_alone(speech, tmp_path):
     assert soundfile.info(tmp_path / "alone.flac").format == "FLAC"
     together, alone = audio.read(tmp_path / "out/x/a.wav"), audio.read(tmp_path / "alone.flac")
     assert np.corrcoef(together, alone)[0, 1] > 0.999
+
+
+def test_many_short_files_side_by_side_are_each_as_alone(vocoder, speech, tmp_path):
+    for index in range(10):
+        audio.write(tmp_path / f"in/{index}.wav", speech[3000 * index :][: 8001 + 777 * index])
+    (tmp_path / "in/bad.wav").write_text("not audio")
+    threads = torch.get_num_threads()
+    assert "1 of 11" in fail("reconstruct", tmp_path / "in", "-o", tmp_path / "out")
+    assert torch.get_num_threads() == threads
+    for index in range(10):
+        alone = vocoder.reconstruct(audio.read(tmp_path / f"in/{index}.wav"), RATE)
+        assert np.corrcoef(audio.read(tmp_path / f"out/{index}.wav"), alone)[0, 1] > 0.999
 
 
 def test_bad_files_are_named_and_the_rest_are_done(speech, tmp_path):

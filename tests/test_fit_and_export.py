@@ -55,14 +55,13 @@ def through_onnx(folder, samples):
     return features[0], decoder.run(None, {"features": features, "loudness": loudness})[0][0]
 
 
-def test_the_exported_default_model_matches_at_any_length(speech, tmp_path):
-    succeed("export", "fidelity", "-o", tmp_path)
+def test_the_exported_default_model_matches_at_any_length(speech, exported):
     vocoder = Vocoder.load(device="cpu", precision="float32")
     for samples in (speech[9000:9100], speech[:33_333], np.tile(speech, 2)):
-        features, made = through_onnx(tmp_path, samples)
+        features, made = through_onnx(exported, samples)
         assert relative_error(features, vocoder.encode(samples, RATE)) < 1e-3
         assert np.corrcoef(made[: len(samples)], vocoder.reconstruct(samples, RATE))[0, 1] > 0.999
-    assert b"wavlm2audio/nn" not in (tmp_path / "decoder.onnx").read_bytes()
+    assert b"wavlm2audio/nn" not in (exported / "decoder.onnx").read_bytes()
 
 
 def test_wavlm_and_hifigan_export_too(tiny_recipes, corpus, speech, tmp_path):

@@ -27,6 +27,15 @@ def test_the_fast_convolution_is_torchs(length, kernel, stride, same):
         torch.testing.assert_close(conv(x), functional.gelu(wanted).mT, atol=1e-5, rtol=1e-4)
 
 
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.integers(3, 90), st.booleans())
+def test_the_halving_convolution_is_torchs(length, bias):
+    conv, x = Conv(8, 4, 3, stride=2, same=False, bias=bias).eval(), torch.randn(1, length, 8)
+    with torch.no_grad():
+        wanted = functional.conv1d(x.mT, conv.weight, conv.bias, 2).mT
+        torch.testing.assert_close(conv(x), wanted, atol=2e-5, rtol=1e-4)
+
+
 @torch.no_grad()
 def test_packed_weights_follow_a_fused_optimiser():
     layer, x = Linear(8, 8).eval(), torch.randn(1, 5, 8)

@@ -11,7 +11,6 @@ _MODULES = {
     "clean": ("jinja2", "matplotlib", "joblib", "fastapi", "uvicorn"),
     "evaluate": ("pesq", "pystoi", "pyworld", "jinja2", "matplotlib", "torchcrepe", "resemblyzer"),
     "export": ("onnx", "onnxscript"),
-    "web": ("gradio",),
 }
 
 

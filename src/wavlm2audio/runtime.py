@@ -1,7 +1,8 @@
 """Where and in what precision the networks run."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import get_args
 
@@ -12,6 +13,8 @@ from torch import Tensor
 from wavlm2audio.chunks import Block
 from wavlm2audio.config import Precision
 from wavlm2audio.errors import InputError
+
+_MAX_WORKERS = 8
 
 
 def _best_device() -> str:
@@ -63,6 +66,18 @@ class Runtime:
     def run(self, network: Callable[[Tensor], Tensor], batch: Block) -> Block:
         with torch.no_grad(), self.autocast():
             return network(torch.tensor(batch, device=self.device)).float().cpu().numpy()
+
+    @contextmanager
+    def workers(self, jobs: int) -> Iterator[Executor]:
+        """Shares the cores between short jobs, each of which would keep few of them busy."""
+        cores = torch.get_num_threads()
+        count = max(1, min(cores, _MAX_WORKERS, jobs // 4)) if self.device.type == "cpu" else 1
+        pool = ThreadPoolExecutor(count, "", torch.set_num_threads, (cores // count,))
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(cores)
 
     def map(self, function: Callable[[Block], Block], chunks: Iterable[Block]) -> Iterator[Block]:
         """Calls `function` on batches. Only equal lengths share one, so nothing is padded."""

@@ -9,36 +9,55 @@ import typer
 from wavlm2audio import progress
 from wavlm2audio.audio import RATE, Samples
 from wavlm2audio.errors import InputError
+from wavlm2audio.runtime import Runtime
 
 Watch = Callable[[Iterable[Samples]], Iterator[Samples]]
+Pair = tuple[Path, Path]
+
+_SHORT_BYTES = 2_000_000
+_MANY = 8
 
 
 def each_file(
-    pairs: Sequence[tuple[Path, Path]], job: Callable[[Path, Path, Watch], None], verb: str
+    pairs: Sequence[Pair], job: Callable[[Path, Path, Watch], None], runtime: Runtime, verb: str
 ) -> None:
     """`job` passes its audio through the `Watch`, which shows how much has been done."""
-    failures, seconds = 0, 0.0
-    with progress.bars() as bars:
-        bar = bars.add_task(verb, total=len(pairs) if len(pairs) > 1 else None)
+    seconds = 0.0
+    bars = progress.bars()
+    bar = bars.add_task(verb, total=len(pairs) if len(pairs) > 1 else None)
 
-        def watch(blocks: Iterable[Samples]) -> Iterator[Samples]:
-            nonlocal seconds
-            for block in blocks:
-                yield block
-                seconds += len(block) / RATE
-                bars.update(bar, description=f"{verb}: {seconds:,.0f} s of audio")
+    def watch(blocks: Iterable[Samples]) -> Iterator[Samples]:
+        nonlocal seconds
+        for block in blocks:
+            yield block
+            seconds += len(block) / RATE
+            bars.update(bar, description=f"{verb}: {seconds:,.0f} s of audio")
 
-        for source, target in pairs:
-            try:
-                job(source, target, watch)
-            except (InputError, OSError) as error:
-                if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                    raise InputError(f"Cannot write {target}: {error}") from error
-                failures += 1
-                named = str(source) in str(error)
-                progress.console.print(f"Error: {error}" if named else f"Error: {source}: {error}")
+    def fails(pair: Pair) -> bool:
+        source, target = pair
+        try:
+            job(source, target, watch)
+        except (InputError, OSError) as error:
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise InputError(f"Cannot write {target}: {error}") from error
+            named = str(source) in str(error)
+            progress.console.print(f"Error: {error}" if named else f"Error: {source}: {error}")
+            return True
+        finally:
             bars.advance(bar)
+        return False
+
+    # A long file takes every core, in this thread, where Ctrl-C can stop it.
+    short = dict.fromkeys(pair for pair in pairs if len(pairs) >= _MANY and _is_short(pair[0]))
+    with bars:
+        with runtime.workers(len(short)) as workers:
+            failures = sum(workers.map(fails, short))
+        failures += sum(fails(pair) for pair in pairs if pair not in short)
     if failures:
         if len(pairs) > 1:
             progress.console.print(f"{failures} of {len(pairs)} files failed.")
         raise typer.Exit(1)
+
+
+def _is_short(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size < _SHORT_BYTES

@@ -29,9 +29,9 @@ def reconstruct(
 ) -> None:
     """Rebuild speech from its features."""
     from wavlm2audio import audio, files
-    from wavlm2audio.cli.batch import each_file
 
     pairs = files.plan(inputs, output, reads=audio.SUFFIXES, writes=list(audio.FORMATS))
+    from wavlm2audio.cli.batch import each_file
     from wavlm2audio.vocoder import Vocoder
 
     vocoder = Vocoder.load(model, device=device, precision=precision, encoder=encoder)
@@ -42,7 +42,7 @@ def reconstruct(
             target, vocoder.reconstruct_stream(watch(audio.stream(source)), protocol=protocol)
         )
 
-    each_file(pairs, job, "Reconstructing")
+    each_file(pairs, job, vocoder.runtime, "Reconstructing")
 
 
 @app.command(
@@ -71,7 +71,7 @@ def encode(
     def job(source: Path, target: Path, watch: "Watch") -> None:
         feature_files.write(target, vocoder.encode_stream(watch(audio.stream(source))))
 
-    each_file(pairs, job, "Encoding")
+    each_file(pairs, job, vocoder.runtime, "Encoding")
 
 
 @app.command(
@@ -96,7 +96,7 @@ def decode(
     def job(source: Path, target: Path, watch: "Watch") -> None:
         audio.write(target, watch(vocoder.decode_stream(source)))
 
-    each_file(pairs, job, "Decoding")
+    each_file(pairs, job, vocoder.runtime, "Decoding")
 
 
 @app.command(epilog="Example: wavlm2audio export fidelity -o onnx/")

@@ -19,7 +19,7 @@ WINDOW = 400
 MARGIN = (WINDOW - HOP) // 2
 
 _TILED_CONVS = 4  # Later convolutions are short enough to fit in the cache whole.
-_TILE_ROWS = 400  # One second at the last tiled convolution.
+_TILE_ROWS = 800  # Two seconds at the last tiled convolution.
 
 
 @dataclass(frozen=True)

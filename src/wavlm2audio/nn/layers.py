@@ -182,7 +182,7 @@ class Conv(_Packing, nn.Conv1d):
             padded = functional.pad(x.float(), (0, 0, self.edge, self.edge))
             return shortcuts.long(padded, weights(lambda w: shortcuts.long_weights(w, self.groups)))
         geometry = (*self.kernel_size, *self.stride, *self.dilation, self.edge, self.groups)
-        if geometry == (3, 2, 1, 0, 1) and len(x) == 1 and x.shape[1] > 8:
+        if geometry == (3, 2, 1, 0, 1) and len(x) == 1 and x.shape[1] > 32:
             return shortcuts.halving(x.float(), weights(shortcuts.halving_weights))
         return None
 

@@ -7,33 +7,33 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-# Toom-Cook's F(4, 2): five products give four outputs of a two-tap filter.
-_POINTS = torch.tensor([0, 1, -1, 0.5, -2], dtype=torch.float64)
-_POWERS = torch.linalg.vander(_POINTS)
+# Toom-Cook: six products give five outputs of a two-tap filter.
+_POWERS = torch.linalg.vander(torch.tensor([0, 1, -1, 0.5, -0.5, 2], dtype=torch.float64))
+_PRODUCTS, _OUTPUTS = 6, 5
 _OF_INPUTS = torch.linalg.inv(_POWERS).T.float().contiguous()
 _OF_TAPS = _POWERS[:, :2].float()
-_OF_PRODUCTS = _POWERS[:, :4].T.float().contiguous()
+_OF_PRODUCTS = _POWERS[:, :_OUTPUTS].T.float().contiguous()
 
 
 def halving_weights(weight: Tensor) -> Tensor:
-    """(outputs, inputs, 3) to six matrices: five for the outer taps, then the middle tap."""
+    """(outputs, inputs, 3) to a matrix for each product of the outer taps, then the middle tap."""
     taps = weight.permute(2, 1, 0)
     return torch.cat([torch.tensordot(_OF_TAPS, taps[::2], 1), taps[1:2]])
 
 
 def halving(x: Tensor, weights: Tensor) -> Tensor:
-    """A kernel of 3 at stride 2, for three quarters of the work. The batch is one clip."""
+    """A kernel of 3 at stride 2, for 11/15 of the work. The batch is one clip."""
     rows, length = x[0].contiguous(), (x.shape[1] - 1) // 2
-    whole = length // 4 * 4
-    y = rows.new_empty(length, weights.shape[2])
-    even = rows[::2].unfold(0, 5, 4).mT
-    products = torch.bmm(_OF_INPUTS.expand(len(even), -1, -1), even).transpose(0, 1) @ weights[:5]
-    grouped = y[:whole].view(len(even), 4, -1)
-    torch.bmm(_OF_PRODUCTS.expand(len(even), -1, -1), products.transpose(0, 1), out=grouped)
-    if whole < length:
-        rest = rows[2 * whole :: 2]
-        torch.mm(rest[:-1], weights[0], out=y[whole:]).addmm_(rest[1:], weights[1] - weights[0])
-    return y.addmm_(rows[1 : 2 * length : 2], weights[5])[None]
+    even, odd = rows[::2], rows[1 : 2 * length : 2]
+    whole, groups = length // _OUTPUTS, -(-length // _OUTPUTS)
+    inputs = rows.new_empty(groups, _PRODUCTS, rows.shape[1])
+    windows = even.unfold(0, _PRODUCTS, _OUTPUTS).mT
+    torch.bmm(_OF_INPUTS.expand(whole, -1, -1), windows, out=inputs[:whole])
+    rest = even[whole * _OUTPUTS :]
+    inputs[whole:] = _OF_INPUTS[:, : len(rest)] @ rest
+    products = inputs.transpose(0, 1) @ weights[:-1]
+    y = torch.bmm(_OF_PRODUCTS.expand(groups, -1, -1), products.transpose(0, 1))
+    return y.flatten(0, 1)[:length].addmm_(odd, weights[-1])[None]
 
 
 def long_weights(weight: Tensor, groups: int) -> Tensor:

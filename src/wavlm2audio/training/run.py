@@ -25,13 +25,14 @@ from wavlm2audio.training.loop import Loop, Position
 from wavlm2audio.training.recipe import Recipe
 from wavlm2audio.training.run_folder import RunFolder
 from wavlm2audio.training.schedule import Schedule
+from wavlm2audio.training.start import Start
 from wavlm2audio.training.vocoder_task import VocoderTask
 
 log = logging.getLogger(__name__)
 
 # Shares of a time budget.
-_SAMPLING_SHARE = 0.1
-_ENCODING_SHARE = 0.22
+_UNMIXING_SHARE = 0.1
+_ENCODING_SHARE = 0.27
 _CLOSING_SHARE, _CLOSING_SECONDS = 0.02, 5  # For the last validation and save.
 
 
@@ -82,15 +83,9 @@ def train(
         log.warning("Too few speakers are named, so validation uses the training speakers.")
     with torch.random.fork_rng([]):
         torch.manual_seed(recipe.seed)
-        task = VocoderTask(
-            recipe,
-            encoder.to(runtime.device),
-            config,
-            runtime,
-            corpus,
-            held,
-            started + _SAMPLING_SHARE * budget,
-        )
+        start = Start(recipe, encoder.to(runtime.device), config, runtime)
+        start.fit_unmixer(corpus, started + _UNMIXING_SHARE * budget)
+        task = VocoderTask(start, held)
     world.wait_for_everyone()
 
     with ExitStack() as stack:
@@ -105,6 +100,7 @@ def train(
             cached = Frozen(source.load(place.layers).to(runtime.device), runtime)
         deadline = started + _ENCODING_SHARE * budget
         crops = _crops(recipe, corpus, place.folder, cached, task.frozen.names, world, deadline)
+        start.standardise(crops)
         per_step = recipe.batch_size * recipe.accumulation * world.num_processes
         left = budget * (1 - _CLOSING_SHARE) - _CLOSING_SECONDS - (time.monotonic() - started)
         schedule = Schedule(recipe, max(1, len(crops) // per_step))

@@ -15,40 +15,69 @@ from wavlm2audio.nn.encoder import Encoder
 from wavlm2audio.nn.spectral import SpectralGenerator
 from wavlm2audio.nn.unmix import Unmixer
 from wavlm2audio.runtime import Runtime
+from wavlm2audio.training.batches import Crops
+from wavlm2audio.training.frozen import Frozen
 from wavlm2audio.training.pieces import Piece, as_pair
 from wavlm2audio.training.recipe import Recipe
 
-_SAMPLE_FRAMES = 12_000
+_SAMPLE_FRAMES = 16_000
 _UNMIXER_FRAMES = 40_000
+_SAMPLE_BATCH = 16
 
 
-@torch.no_grad()
-def start(
-    recipe: Recipe,
-    encoder: Encoder,
-    reads: EncoderConfig,
-    runtime: Runtime,
-    corpus: Sequence[Piece],
-    deadline: float,
-) -> tuple[Decoder, Tensor]:
-    """The decoder, and a sample of hidden states, (layers, frames, width), for its statistics."""
-    donor = _load(recipe.init) if recipe.init else None
-    decoder = Decoder(_config(recipe, encoder, reads, donor)).to(runtime.device).eval()
-    continued = donor is not None and _same_features(donor.config.encoder, reads)
-    if donor:
-        _inherit(decoder, donor, whole=continued)
-    refit = isinstance(decoder.unmixer, Unmixer) and not continued
-    convolved, states = _sample(
-        encoder, runtime, corpus, _UNMIXER_FRAMES if refit else _SAMPLE_FRAMES, recipe, deadline
-    )
-    if refit and isinstance(decoder.unmixer, Unmixer):
-        decoder.unmixer.fit(encoder, [clip[0] for clip in states], convolved)
-    if isinstance(decoder.generator, SpectralGenerator) and not continued:
-        with runtime.autocast():
-            inputs = [decoder.adapter(decoder.unmixer(decoder.fusion(clip))) for clip in states]
-        decoder.generator.standardise(torch.cat(inputs, 1)[0].float(), recipe.whitening)
-    sample = torch.cat([clip[:, 0].half() for clip in states], 1)
-    return decoder, sample[:, : 2 * _SAMPLE_FRAMES].clone()
+class Start:
+    """A new decoder. Its unmixer is fitted before features are cached, and the rest after."""
+
+    def __init__(
+        self, recipe: Recipe, encoder: Encoder, reads: EncoderConfig, runtime: Runtime
+    ) -> None:
+        self.recipe = recipe
+        donor = _load(recipe.init) if recipe.init else None
+        self.decoder = Decoder(_config(recipe, encoder, reads, donor)).to(runtime.device).eval()
+        self._continued = donor is not None and _same_features(donor.config.encoder, reads)
+        if donor:
+            _inherit(self.decoder, donor, whole=self._continued)
+        unmixer = self.decoder.unmixer
+        self.frozen = Frozen(encoder, runtime, unmixer if isinstance(unmixer, Unmixer) else None)
+        self._states: Tensor | None = None  # (layers, frames, width)
+
+    @torch.no_grad()
+    def fit_unmixer(self, corpus: Sequence[Piece], deadline: float) -> None:
+        """On the corpus's first pieces, whole, since the positional convolution spans 2.5 s."""
+        encoder, runtime, unmixer = self.frozen.encoder, self.frozen.runtime, self.frozen.unmixer
+        if unmixer is None or self._continued:
+            return
+        convolved, states = [], []
+        random = np.random.default_rng(self.recipe.seed)
+        for piece in corpus:
+            audio = torch.from_numpy(as_pair(piece.read(self.recipe.augmented, random))[0])
+            with runtime.autocast():
+                convolved.append(encoder.convolve(audio[None].to(runtime.device), aligned=True))
+                states.append(encoder.hidden_states(convolved[-1])[0])
+            frames = sum(clip.shape[1] for clip in convolved)
+            if frames >= _UNMIXER_FRAMES or time.monotonic() > deadline:
+                break
+        unmixer.fit(encoder, states, convolved)
+        self.decoder.statistics.fit(torch.cat(states, 1)[0])
+
+    @torch.no_grad()
+    def standardise(self, crops: Crops) -> None:
+        count = min(_SAMPLE_FRAMES // self.recipe.crop_frames + 1, len(crops))
+        batches = (
+            crops.batch(range(first, min(count, first + _SAMPLE_BATCH))).states(self.frozen).half()
+            for first in range(0, count, _SAMPLE_BATCH)
+        )
+        states, decoder = torch.cat(list(batches), 1), self.decoder
+        if isinstance(decoder.generator, SpectralGenerator) and not self._continued:
+            inputs = decoder.adapter(decoder.fusion(states))
+            decoder.generator.standardise(inputs.flatten(0, 1), self.recipe.whitening)
+        self._states = None if self.frozen.unmixer else states.flatten(1, 2)
+
+    @torch.no_grad()
+    def update_statistics(self) -> None:
+        """The features change as their fusion weights are learned."""
+        if self._states is not None:
+            self.decoder.statistics.fit(self.decoder.fusion(self._states))
 
 
 def _load(model: str) -> Decoder:
@@ -91,6 +120,7 @@ def _config(
     return ModelConfig(encoder=reads, unmixer=unmixer, **fields)
 
 
+@torch.no_grad()
 def _inherit(decoder: Decoder, donor: Decoder, *, whole: bool) -> None:
     """For other features, the first layer starts afresh: the rest already knows how to speak."""
     fresh = ("fusion.", "statistics.", "unmixer.", "generator.entry.", "generator.mean")
@@ -98,24 +128,3 @@ def _inherit(decoder: Decoder, donor: Decoder, *, whole: bool) -> None:
     for name, tensor in donor.state_dict().items():
         if whole or (not name.startswith(fresh) and tensor.shape == own[name].shape):
             own[name].copy_(tensor)
-
-
-def _sample(
-    encoder: Encoder,
-    runtime: Runtime,
-    corpus: Sequence[Piece],
-    frames: int,
-    recipe: Recipe,
-    deadline: float,
-) -> tuple[list[Tensor], list[Tensor]]:
-    """The convolutions' output and the hidden states of the corpus's first pieces."""
-    convolved, states = [], []
-    random = np.random.default_rng(recipe.seed)
-    for piece in corpus:
-        audio = torch.from_numpy(as_pair(piece.read(recipe.augmented, random))[0])
-        with runtime.autocast():
-            convolved.append(encoder.convolve(audio[None].to(runtime.device), aligned=True))
-            states.append(encoder.hidden_states(convolved[-1]))
-        if sum(clip.shape[1] for clip in convolved) >= frames or time.monotonic() > deadline:
-            break
-    return convolved, states

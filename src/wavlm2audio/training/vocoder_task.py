@@ -11,22 +11,17 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from wavlm2audio import audio, checkpoint
-from wavlm2audio.config import EncoderConfig
 from wavlm2audio.corpus.manifest import Clip
 from wavlm2audio.errors import InputError
 from wavlm2audio.evaluation import perceptual
-from wavlm2audio.nn.encoder import Encoder
 from wavlm2audio.nn.hifigan import HifiGan
 from wavlm2audio.nn.spectral import SpectralGenerator
-from wavlm2audio.nn.unmix import Unmixer
-from wavlm2audio.runtime import Runtime
 from wavlm2audio.training import discriminators, losses
 from wavlm2audio.training.batches import Batch
-from wavlm2audio.training.frozen import Frozen
-from wavlm2audio.training.pieces import Piece, as_pair
-from wavlm2audio.training.recipe import SPECTRAL_LOSSES, Recipe
+from wavlm2audio.training.pieces import as_pair
+from wavlm2audio.training.recipe import SPECTRAL_LOSSES
 from wavlm2audio.training.spectral_losses import spectral_losses
-from wavlm2audio.training.start import start
+from wavlm2audio.training.start import Start
 from wavlm2audio.training.task import Part, Task, Validation
 
 log = logging.getLogger(__name__)
@@ -37,20 +32,10 @@ _EXAMPLES = 3
 
 
 class VocoderTask(Task):
-    def __init__(
-        self,
-        recipe: Recipe,
-        encoder: Encoder,
-        reads: EncoderConfig,
-        runtime: Runtime,
-        corpus: Sequence[Piece],
-        held: Sequence[Clip],
-        deadline: float,
-    ) -> None:
-        self.recipe, self.runtime = recipe, runtime
-        self.decoder, self._sample = start(recipe, encoder, reads, runtime, corpus, deadline)
-        unmixer = self.decoder.unmixer
-        self.frozen = Frozen(encoder, runtime, unmixer if isinstance(unmixer, Unmixer) else None)
+    def __init__(self, start: Start, held: Sequence[Clip]) -> None:
+        recipe, runtime = start.recipe, start.frozen.runtime
+        self.recipe, self.runtime, self.start = recipe, runtime, start
+        self.decoder, self.frozen = start.decoder, start.frozen
         self._held = self._encode(held)
         if isinstance(self.decoder.generator, HifiGan):
             for layer in list(self.decoder.generator.modules()):
@@ -141,5 +126,5 @@ class VocoderTask(Task):
 
     @torch.no_grad()
     def export(self, folder: Path) -> None:
-        self.decoder.statistics.fit(self.decoder.fusion(self._sample))
+        self.start.update_statistics()
         checkpoint.save_decoder(self.decoder, folder, half=self.recipe.half_precision_weights)
