@@ -20,8 +20,8 @@ from wavlm2audio.training.muon import orthogonalise
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.integers(70, 400), st.sampled_from([1, 3, 68]), st.integers(1, 2), st.booleans())
 def test_the_fast_convolution_is_torchs(length, kernel, stride, same):
-    conv = Conv(8, 4, kernel, stride=stride, groups=2, same=same, gelu=True).eval()
-    x = torch.randn(2, length, 8)
+    conv = Conv(72, 4, kernel, stride=stride, groups=2, same=same, gelu=True).eval()
+    x = torch.randn(2, length, 72)
     wanted = functional.conv1d(x.mT, conv.weight, conv.bias, stride, conv.padding, groups=2)
     with torch.no_grad():
         torch.testing.assert_close(conv(x), functional.gelu(wanted).mT, atol=1e-5, rtol=1e-4)

@@ -46,11 +46,12 @@ def test_there_is_no_lag(speech, rebuilt):
     assert abs(np.argmax(likeness) - 200) <= 1
 
 
-def test_reconstruct_is_encode_then_decode(vocoder, speech):
-    long = np.tile(speech, 5)[:-77]
-    np.testing.assert_allclose(
-        vocoder.decode(vocoder.encode(long, RATE)), vocoder.reconstruct(long, RATE), atol=1e-3
-    )
+def test_reconstruct_is_encode_then_decode(vocoder, speech, rebuilt):
+    np.testing.assert_allclose(vocoder.decode(vocoder.encode(speech, RATE)), rebuilt, atol=1e-3)
+    long = np.tile(speech, 4)[:-77]
+    stepwise, direct = vocoder.decode(vocoder.encode(long, RATE)), vocoder.reconstruct(long, RATE)
+    assert len(stepwise) == len(direct) == len(long)
+    assert stoi(long, stepwise) > stoi(long, direct) - 0.01
 
 
 @pytest.mark.parametrize("length", [1, 2, 319, 320, 399, 401, 4321, 240_000, 240_001])
@@ -75,9 +76,10 @@ def test_silence_stays_silent(offset, vocoder):
 @pytest.mark.parametrize("floor", [0, 1e-4])
 def test_a_pause_stays_quiet(seconds, floor, vocoder, speech):
     pause = floor * np.random.default_rng(0).standard_normal(seconds * RATE)
-    made = vocoder.reconstruct(np.concatenate([speech, pause, speech]), RATE)
-    inside = made[len(speech) + RATE // 4 : -len(speech) - RATE // 4]
-    assert max(map(decibels, np.array_split(inside, 10 * seconds))) < decibels(speech) - 45
+    given = np.concatenate([speech, pause, speech])
+    for made in (vocoder.reconstruct(given, RATE), vocoder.decode(vocoder.encode(given, RATE))):
+        inside = made[len(speech) + RATE // 4 : -len(speech) - RATE // 4]
+        assert max(map(decibels, np.array_split(inside, 10 * seconds))) < decibels(speech) - 45
 
 
 @pytest.mark.parametrize(

@@ -63,15 +63,45 @@ def unpack(rows: Block) -> tuple[Block, Block]:
     return rows[..., :-1], np.reciprocal(rows[..., -1])
 
 
+def _encode_batch(batch: Block, network: Network, runtime: Runtime) -> Block:
+    inputs, levels = zip(*map(encoder_input, batch), strict=True)
+    return np.stack(list(map(pack, runtime.run(network, np.stack(inputs)), levels)))
+
+
+def _decode_batch(batch: Block, network: Network, runtime: Runtime, *, uncut: bool) -> Block:
+    def with_loudness(audio: Samples, levels: Block) -> Samples:
+        centres = (np.arange(len(levels)) + 0.5) * HOP
+        gain = np.interp(np.arange(len(audio)), centres, levels / loudness.REFERENCE)
+        audio = audio * gain.astype(np.float32)
+        if uncut:
+            missing = levels[len(levels) // 2] / max(loudness.rms(audio), loudness.SILENCE)
+            audio *= np.clip(missing, 1 / _MAX_CORRECTION, _MAX_CORRECTION)
+        return loudness.limit(audio)
+
+    values, levels = unpack(batch)
+    return np.stack(list(map(with_loudness, runtime.run(network, values), levels)))
+
+
+def _join_audio(parts: Iterable[Samples]) -> Iterator[Samples]:
+    return chunks.join(parts, OVERLAP_FRAMES * HOP, trim=_TRIM * HOP)
+
+
+def reconstruct(
+    blocks: Iterable[Samples], encoder: Network, decoder: Network, runtime: Runtime
+) -> Iterator[Samples]:
+    """Cross-fades waveforms, which measures better than decoding cross-faded features."""
+
+    def rebuild(batch: Block) -> Block:
+        rows = _encode_batch(batch, encoder, runtime)
+        return _decode_batch(rows, decoder, runtime, uncut=True)[:, : batch.shape[1]]
+
+    return _join_audio(runtime.map(rebuild, split_audio(blocks)))
+
+
 def encode(blocks: Iterable[Samples], network: Network, runtime: Runtime) -> Iterator[Block]:
     """Audio to packed rows, cross-faded where chunks meet."""
-
-    def encode_batch(batch: Block) -> Block:
-        inputs, levels = zip(*map(encoder_input, batch), strict=True)
-        return np.stack(list(map(pack, runtime.run(network, np.stack(inputs)), levels)))
-
-    rows = chunks.join(runtime.map(encode_batch, split_audio(blocks)), OVERLAP_FRAMES, trim=_TRIM)
-    return map(_held_down, rows)
+    parts = runtime.map(lambda batch: _encode_batch(batch, network, runtime), split_audio(blocks))
+    return map(_held_down, chunks.join(parts, OVERLAP_FRAMES, trim=_TRIM))
 
 
 def _held_down(rows: Block) -> Block:
@@ -86,35 +116,17 @@ def decode(
     rows: Iterable[Block], network: Network, runtime: Runtime, *, uncut: bool
 ) -> Iterator[Samples]:
     """Packed rows to audio. `uncut` rows still form the chunks whose loudness they carry."""
-
-    def with_loudness(audio: Samples, levels: Block) -> Samples:
-        centres = (np.arange(len(levels)) + 0.5) * HOP
-        gain = np.interp(np.arange(len(audio)), centres, levels / loudness.REFERENCE)
-        audio = audio * gain.astype(np.float32)
-        if uncut:
-            missing = levels[len(levels) // 2] / max(loudness.rms(audio), loudness.SILENCE)
-            audio *= np.clip(missing, 1 / _MAX_CORRECTION, _MAX_CORRECTION)
-        return loudness.limit(audio)
-
-    def decode_batch(batch: Block) -> Block:
-        values, levels = unpack(batch)
-        return np.stack(list(map(with_loudness, runtime.run(network, values), levels)))
-
     parts = chunks.split(rows, CHUNK_FRAMES, OVERLAP_FRAMES, shortest=_SHORTEST)
-    return chunks.join(runtime.map(decode_batch, parts), OVERLAP_FRAMES * HOP, trim=_TRIM * HOP)
+    return _join_audio(
+        runtime.map(lambda b: _decode_batch(b, network, runtime, uncut=uncut), parts)
+    )
 
 
-def cut(blocks: Iterable[Samples], length: Callable[[], int]) -> Iterator[Samples]:
-    """Drops the last frame's padding. A stream's length is known only once it has ended."""
-    position = 0
-    held: Samples | None = None
+def cut(blocks: Iterable[Samples], length: int) -> Iterator[Samples]:
+    """Drops the last frame's padding."""
     for block in blocks:
-        if held is not None:
-            position += len(held)
-            yield held
-        held = block
-    if held is not None:
-        yield held[: length() - position]
+        yield block[: max(0, length)]
+        length -= len(block)
 
 
 def overlap_add(

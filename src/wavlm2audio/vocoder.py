@@ -119,10 +119,7 @@ class Vocoder:
             return _with_published_peak(pipeline.overlap_add(blocks, rebuild))
         if self.config.stretched:
             return pipeline.overlap_add(blocks, self._chunk)
-        counted = pipeline.Counted(blocks)
-        rows = pipeline.encode(counted, self._fused, self.runtime)
-        audio = pipeline.decode(rows, self.decoder, self.runtime, uncut=True)
-        return pipeline.cut(audio, lambda: counted.samples)
+        return pipeline.reconstruct(blocks, self._fused, self.decoder, self.runtime)
 
     def reconstruct_file(self, source: Path | str, target: Path | str) -> None:
         files.protect([Path(source)], [Path(target)])
@@ -155,7 +152,7 @@ class Vocoder:
 
         uncut = samples is not None
         audio = pipeline.decode(map(rows, parts), self.decoder, self.runtime, uncut=uncut)
-        return audio if samples is None else pipeline.cut(audio, lambda: samples)
+        return audio if samples is None else pipeline.cut(audio, samples)
 
     def _decode_bare(self, opened: Callable[[], NDArray[Any]]) -> Iterator[Samples]:
         """`opened` is called for each block, so that a mapped file's pages leave memory."""

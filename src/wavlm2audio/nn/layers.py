@@ -178,10 +178,11 @@ class Conv(_Packing, nn.Conv1d):
         def weights(transform: Callable[[Tensor], Tensor]) -> Tensor:
             return self._packed.get(self.weight, None, torch.float32, transform, "shortcut")[0]
 
-        if self.kernel_size[0] >= 64 and self.stride == self.dilation == (1,):
+        inputs, kernel = self.in_channels // self.groups, self.kernel_size[0]
+        if inputs > 32 and kernel >= 64 and self.stride == self.dilation == (1,):
             padded = functional.pad(x.float(), (0, 0, self.edge, self.edge))
             return shortcuts.long(padded, weights(lambda w: shortcuts.long_weights(w, self.groups)))
-        geometry = (*self.kernel_size, *self.stride, *self.dilation, self.edge, self.groups)
+        geometry = (kernel, *self.stride, *self.dilation, self.edge, self.groups)
         if geometry == (3, 2, 1, 0, 1) and len(x) == 1 and x.shape[1] > 32:
             return shortcuts.halving(x.float(), weights(shortcuts.halving_weights))
         return None

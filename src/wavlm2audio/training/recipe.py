@@ -55,6 +55,7 @@ class Recipe(Settings):
     model: Architecture = Architecture()
     unmix_stages: NonNegativeInt = 0
     whitening: Share = 0.5
+    fusion_slope: float = 0
     init: str | None = None
 
     losses: Losses = Losses()

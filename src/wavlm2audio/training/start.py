@@ -35,6 +35,8 @@ class Start:
         donor = _load(recipe.init) if recipe.init else None
         self.decoder = Decoder(_config(recipe, encoder, reads, donor)).to(runtime.device).eval()
         self._continued = donor is not None and _same_features(donor.config.encoder, reads)
+        if (logits := self.decoder.fusion.logits).requires_grad:
+            logits.data -= recipe.fusion_slope * torch.arange(len(logits), device=logits.device)
         if donor:
             _inherit(self.decoder, donor, whole=self._continued)
         unmixer = self.decoder.unmixer

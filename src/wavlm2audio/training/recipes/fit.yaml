@@ -5,6 +5,5 @@ steps: null
 hours: null
 minutes: 10
 cache_gigabytes: 8
-learning_rate: 2.0e-3
 validate_every: 1000000
 validation_clips: 30

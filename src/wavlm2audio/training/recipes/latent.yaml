@@ -3,6 +3,7 @@ base: fidelity
 layers: 4-12
 init: fidelity
 whitening: 0.5
+fusion_slope: 1
 model:
   fusion: learned
   generator: {iterations: 32}
@@ -10,10 +11,8 @@ model:
 losses: {phase: 0.1}
 output_losses_from: 0.8
 
-steps: 2600
-hours: 4.5
-batch_size: 48
-crop_frames: 48
+steps: 1300
+hours: 2
 fusion_learning_rate: 0.03
 validate_every: 650
 validation_clips: 24

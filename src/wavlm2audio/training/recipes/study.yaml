@@ -4,14 +4,14 @@ layers: "last:9"
 unmix_stages: 0
 whitening: 0.5
 model:
-  generator: {widths: [192, 160], blocks: [2, 1], head_blocks: 1}
+  generator: {widths: [192, 160], blocks: [2, 1], head_blocks: 1, iterations: 16}
 
 losses: {phase: 0.1, output_bands: 0}
 
-steps: 400
-hours: 0.75
+steps: 300
+hours: 0.5
 batch_size: 32
 crop_frames: 32
 learning_rate: 4.0e-3
 fusion_learning_rate: 0.05
-validation_clips: 20
+validation_clips: 16
