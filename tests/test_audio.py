@@ -42,7 +42,7 @@ def test_any_format_gives_the_same_speech(name, rate, subtype, speech, tmp_path)
 def test_each_written_format_reads_back(suffix, speech, tmp_path):
     audio.write(tmp_path / f"a{suffix.upper()}", speech)
     found = audio.read(tmp_path / f"a{suffix.upper()}")
-    assert abs(len(found) - len(speech)) <= (1024 if suffix in (".mp3", ".m4a") else 0)
+    assert abs(len(found) - len(speech)) <= (1024 if suffix == ".m4a" else 0)
     assert np.corrcoef(speech, found[: len(speech)])[0, 1] > 0.97
 
 

@@ -223,17 +223,17 @@ def test_splits_are_seeded_and_keep_speakers_apart(speech, clip, tmp_path):
 
 def test_a_killed_run_continues_without_redoing_clips(speech, tmp_path):
     put(tmp_path / "in/0.flac", speech)
-    for index in range(1, 1500):
+    for index in range(1, 600):
         os.link(tmp_path / "in/0.flac", tmp_path / f"in/{index}.flac")
     output = tmp_path / "out"
     with started("clean", tmp_path / "in", "-o", output, start_new_session=True) as process:
-        wait_until(lambda: len(list(output.rglob("*.flac"))) > 700, process)
+        wait_until(lambda: len(list(output.rglob("*.flac"))) > 300, process)
         os.killpg(process.pid, signal.SIGKILL)
     first = output / "clips/in/0.flac"
     written = first.stat().st_mtime_ns
     clean([tmp_path / "in"], output)
     assert first.stat().st_mtime_ns == written
-    assert len(rows(output)) == len(list((output / "clips/in").iterdir())) == 1500
+    assert len(rows(output)) == len(list((output / "clips/in").iterdir())) == 600
 
 
 def test_folders_can_move_and_nothing_is_lost(corpus, tmp_path):

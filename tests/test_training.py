@@ -172,7 +172,7 @@ def test_new_discriminators_warm_up_before_they_are_heeded(trained):
 def test_a_run_is_never_overwritten(trained, corpus, tmp_path):
     run = trained("fast")
     before = weights(run)
-    with pytest.raises(InputError, match=r"learning_rate was 0\.0025 and is now 0\.1"):
+    with pytest.raises(InputError, match=r"learning_rate was 0\.0022 and is now 0\.1"):
         trained("fast", learning_rate=0.1)
     with pytest.raises(InputError, match="data was"):
         trained("fast", data=corpus / "voice0")

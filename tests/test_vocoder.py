@@ -138,6 +138,14 @@ def test_loudness_survives_cuts_and_stretches(vocoder, speech):
     assert decibels(slow) == pytest.approx(wanted, abs=4)
 
 
+def test_cut_and_noisy_features_still_sound_good(vocoder, speech):
+    features = vocoder.encode(speech, RATE)
+    noise = np.random.default_rng(0).normal(0, 0.05 * features.values.std(), features.shape)
+    noisy = vocoder.decode(features.with_values(features.values + noise))
+    assert stoi(speech, noisy) > 0.93
+    assert stoi(speech[80 * 320 :], vocoder.decode(features[80:180])) > 0.93
+
+
 @pytest.mark.parametrize("layer", [1, 2, 6, 12])
 def test_another_layer_is_refused(layer, vocoder, states):
     with pytest.raises(

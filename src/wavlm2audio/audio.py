@@ -211,6 +211,16 @@ def resample(samples: Samples, rate: float) -> Samples:
     return result
 
 
+def _with_whole_delay(packet: "av.Packet[AudioStream]") -> "av.Packet[AudioStream]":
+    """FFmpeg spreads an MP3's delay over two packets but stores the first's, so speech lags."""
+    delay = -(packet.pts or 0)
+    of_mp3 = delay > 0 and packet.stream and packet.stream.name == "libmp3lame"
+    if of_mp3 and (note := packet.get_sidedata("skip_samples")):
+        note.update(delay.to_bytes(4, "little") + bytes(note)[4:])
+        packet.set_sidedata(note)
+    return packet
+
+
 def encode(file: IO[bytes] | str, blocks: Iterable[Samples], suffix: str) -> None:
     """Writes blocks to a path or an open file, in the format of `suffix`."""
     kind, codec, bit_rate = FORMATS[suffix]
@@ -224,8 +234,8 @@ def encode(file: IO[bytes] | str, blocks: Iterable[Samples], suffix: str) -> Non
             frame = av.AudioFrame.from_ndarray(pcm[None], format="s16", layout="mono")
             frame.rate, frame.pts = RATE, position
             position += len(block)
-            container.mux(output.encode(frame))
-        container.mux(output.encode(None))
+            container.mux([*map(_with_whole_delay, output.encode(frame))])
+        container.mux([*map(_with_whole_delay, output.encode(None))])
 
 
 def write(path: Path | str, audio: Samples | Iterable[Samples]) -> None:

@@ -9,8 +9,7 @@ REFERENCE = 0.05  # The RMS at which decoders speak: -26 dBFS, the usual level f
 SILENCE = 1e-9
 PUBLISHED_PEAK = 0.95
 QUIET = 0.02
-_CEILING = 0.99
-_LIMITER_BLOCK = 32
+_KNEE, _CEILING = 0.8, 0.99
 
 
 def rms(samples: Samples) -> float:
@@ -30,19 +29,17 @@ def for_encoder(chunk: Samples) -> tuple[Samples, float]:
 
 
 def limit(samples: Samples) -> Samples:
-    """Brings peaks under full scale with a smooth gain, and gives back the loudness that costs."""
-    if np.abs(samples).max() <= _CEILING:
+    """Rounds peaks off under full scale, with no flat tops, and gives back the loudness lost."""
+    sizes = np.abs(samples)
+    if sizes.max() <= _CEILING:
         return samples
-    level = rms(samples)
-    for _ in range(10):
-        samples = samples * np.float32(level / rms(samples))
-        padded = np.pad(np.abs(samples), (0, -len(samples) % _LIMITER_BLOCK))
-        peaks = np.pad(padded.reshape(-1, _LIMITER_BLOCK).max(1), 1)
-        nearby = np.maximum.reduce([peaks[:-2], peaks[1:-1], peaks[2:]]).clip(min=_CEILING)
-        centres = (np.arange(len(nearby)) + 0.5) * _LIMITER_BLOCK
-        gain = np.interp(np.arange(len(samples)), centres, _CEILING / nearby)
-        samples = samples * gain.astype(np.float32)
-    return samples
+    gain, room = 1.0, _CEILING - _KNEE
+    for _ in range(3):
+        excess = np.maximum(sizes * gain - _KNEE, 0)
+        limited = (sizes * gain - excess + room * excess / (room + excess)).astype(np.float32)
+        gain *= rms(samples) / rms(limited)
+    signed: Samples = np.copysign(limited, samples)
+    return signed
 
 
 def normalise_peak(samples: Samples) -> Samples:

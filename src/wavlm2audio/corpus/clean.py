@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import astuple
 from pathlib import Path
 
 from joblib import Parallel, delayed
@@ -38,7 +39,8 @@ def clean(
         files.require_empty(output, "a cleaned corpus")
     with Ledger.open(output) as ledger:
         found = (entry for root in roots for entry in _placed(root, output))
-        ledger.register(progress.track(found, "Listing"), repr(thresholds))
+        settings = " ".join(f"{value:g}" for value in astuple(thresholds))
+        ledger.register(progress.track(found, "Listing"), settings)
         _clean_pending(ledger, thresholds)
         splits.assign(ledger, splitting or Splitting())
         ledger.write_tables()

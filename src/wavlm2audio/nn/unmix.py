@@ -15,17 +15,25 @@ from wavlm2audio.nn.encoder import Encoder
 from wavlm2audio.nn.layers import Conv, Linear
 from wavlm2audio.nn.regression import ridge
 
+_TOLERANCE = 8
+
+
+def _share(first: Tensor, last: Tensor) -> Tensor:
+    return last.square().sum(-1, keepdim=True) / (first.square().sum(-1, keepdim=True) + 1e-12)
+
 
 class Unmixer(nn.Module):
     """Fitted in closed form, then frozen."""
 
     gain: Tensor
     offset: Tensor
+    usual_share: Tensor  # Of the first stage's unexplained power, what is left at the last.
 
     def __init__(self, inputs: int, *, width: int, kernel: int, groups: int, stages: int) -> None:
         super().__init__()
         self.register_buffer("gain", torch.ones(inputs))
         self.register_buffer("offset", torch.zeros(inputs))
+        self.register_buffer("usual_share", torch.ones(()))
         self.guess = Linear(inputs, width)
         self.projection = Linear(width, inputs)
         self.position = Conv(inputs, inputs, kernel, groups=groups, gelu=True)
@@ -33,11 +41,18 @@ class Unmixer(nn.Module):
         self.requires_grad_(False)
 
     def forward(self, features: Tensor) -> Tensor:
+        """Near a cut, or in edited or predicted features, no estimate explains the frames.
+
+        Corrections would only amplify the mismatch there, so the linear guess is kept instead.
+        """
         normalised = self._normalised(features)
-        estimate: Tensor = self.guess(normalised).float()
+        guess = estimate = self.guess(normalised).float()
+        errors = []
         for correction in self.corrections:
-            estimate = estimate + correction(self._unexplained(estimate, normalised))
-        return estimate
+            errors.append(self._unexplained(estimate, normalised))
+            estimate = estimate + correction(errors[-1])
+        doubt = _share(errors[0], errors[-1]) / (_TOLERANCE * self.usual_share)
+        return torch.lerp(guess, estimate, 1 / (1 + doubt**3))
 
     def _normalised(self, features: Tensor) -> Tensor:
         return functional.layer_norm((features - self.offset) * self.gain, features.shape[-1:])
@@ -61,8 +76,11 @@ class Unmixer(nn.Module):
         weight, bias = ridge(torch.cat(clips, 1)[0], wanted)
         self.guess.load_state_dict({"weight": weight, "bias": bias})
         estimates = [self.guess(clip) for clip in clips]
+        first = None
         for correction in self.corrections:
             errors = list(map(self._unexplained, estimates, clips))
+            first = torch.cat(errors, 1) if first is None else first
+            self.usual_share.copy_(_share(first, torch.cat(errors, 1)).median().clamp(min=1e-4))
             taps = [functional.pad(error[0], (0, 0, 1, 1)).unfold(0, 3, 1) for error in errors]
             weight, bias = ridge(torch.cat(taps).flatten(1), wanted - torch.cat(estimates, 1)[0])
             correction.load_state_dict({"weight": weight.unflatten(1, (-1, 3)), "bias": bias})

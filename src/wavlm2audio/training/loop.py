@@ -61,6 +61,7 @@ def _deferred_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
     if received:
         signal.raise_signal(received[0])
+        raise SystemExit(128 + received[0])  # A shell's background jobs ignore Ctrl-C.
 
 
 class Loop:
