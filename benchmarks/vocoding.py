@@ -35,11 +35,13 @@ def speed(_: Path, lengths: tuple[float, ...] = (3, 30, 600)) -> None:
     def rows() -> Iterator[list[object]]:
         for seconds in lengths:
             timed = {name: partial(call, common.speech(seconds)) for name, call in calls.items()}
-            if seconds < 100:
+            if seconds == lengths[0]:
                 common.interleaved(timed, 1)
+            if seconds > 100:
+                del timed["paper"]  # It does the same work for each chunk, and takes minutes.
             times = common.interleaved(timed, 3 if seconds < 100 else 1)
             slowest = times.pop("baseline")
-            ours = (f"{seconds / time:.0f} ({slowest / time:.1f})" for time in times.values())
+            ours = (f"{seconds / time:.1f} ({slowest / time:.1f})" for time in times.values())
             yield [f"{seconds} s", seconds / slowest, *ours]
 
     common.table("Times real time (and times the baseline)", ["Audio", *calls], rows())

@@ -254,6 +254,12 @@ def test_a_manifest_cannot_write_outside_the_output(clip, tmp_path):
     assert [path.relative_to(tmp_path).parts[0] for path in tmp_path.rglob("*.flac")] == ["out"]
 
 
+@pytest.mark.parametrize("seconds", ["NaN", "inf", "-1", "1e12", "n/a"])
+def test_an_impossible_length_in_a_manifest_is_named(seconds, tmp_path):
+    (table := tmp_path / "manifest.tsv").write_text(f"path\tseconds\na.wav\t{seconds}\n")
+    assert f"a length of '{seconds}'" in fail("clean", table, "-o", tmp_path / "out")
+
+
 def test_an_unbalanced_quote_in_a_manifest_is_named(tmp_path):
     put(tmp_path / "m.tsv", 'path\ttext\na.wav\t"open\nb.wav\tnext\n')
     with pytest.raises(InputError, match="cannot be read as a table"):

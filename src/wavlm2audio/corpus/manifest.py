@@ -13,6 +13,7 @@ from wavlm2audio.errors import InputError
 
 NAME = "manifest.tsv"
 SPLITS = ("train", "validation", "test", "unused")
+_MAX_SECONDS = 1e6
 _SPLIT_ALIASES = {
     "training": "train",
     "dev": "validation",
@@ -64,6 +65,8 @@ def clip_of(row: tables.Row, table: Path) -> Clip:
         raise InputError(f"{table} puts {name} in {split!r}, not one of {', '.join(SPLITS)}.")
     try:
         seconds = float(row["seconds"].replace(",", ".")) if row.get("seconds") else None
+        if seconds is not None and not 0 <= seconds <= _MAX_SECONDS:
+            raise ValueError(seconds)
     except ValueError as error:
         raise InputError(f"{table} gives {name} a length of {row['seconds']!r} s.") from error
     return Clip(table.parent, name, row.get("speaker") or os.path.dirname(name), split, seconds)

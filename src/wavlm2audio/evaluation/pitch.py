@@ -125,7 +125,7 @@ def f0_correlation(reference: Pitch, estimate: Pitch) -> float:
     curves = _both_voiced(reference, estimate)
     if not curves.std(1).all():
         raise UnscorableError("the pitch is constant")
-    return float(np.corrcoef(curves).item(1))
+    return float(np.asarray(np.corrcoef(curves))[0, 1])
 
 
 def voicing_f1(reference: Pitch, estimate: Pitch) -> float:
