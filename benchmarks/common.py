@@ -1,5 +1,6 @@
 """Inputs, clocks and tables for the benchmarks."""
 
+import itertools
 import os
 import statistics
 import subprocess
@@ -77,14 +78,13 @@ def command(*arguments: object) -> tuple[float, float]:
     return seconds, peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
+def _cell(value: object) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
+
+
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print(f"\n### {title}\n")
-    for row in (header, ["---"] * len(header)):
-        print("|", " | ".join(row), "|")
-    for cells in rows:
-        print(
-            "|",
-            " | ".join(f"{c:.3g}" if isinstance(c, float) and c < 1000 else str(c) for c in cells),
-            "|",
-            flush=True,
-        )
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
+        print("|", " | ".join(map(_cell, row)), "|", flush=True)
