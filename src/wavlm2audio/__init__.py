@@ -1,4 +1,4 @@
-"""A neural vocoder for frozen self-supervised speech features."""
+"""A neural vocoder for frozen self-supervised speech features, and a voice converter."""
 
 import importlib
 from pathlib import Path
@@ -7,15 +7,31 @@ from typing import TYPE_CHECKING
 from wavlm2audio.errors import InputError
 
 if TYPE_CHECKING:
+    from wavlm2audio.conversion.converter import Converter, convert
     from wavlm2audio.evaluation.scoring import evaluate
     from wavlm2audio.features import Features
     from wavlm2audio.vocoder import Vocoder
 
 __version__ = "0.1.0"
-__all__ = ["Features", "InputError", "Vocoder", "__version__", "demo_clip", "evaluate"]
+__all__ = [
+    "Converter",
+    "Features",
+    "InputError",
+    "Vocoder",
+    "__version__",
+    "convert",
+    "demo_clip",
+    "evaluate",
+]
 
 # Imported on first use, so that `wavlm2audio --help` does not wait for torch.
-_MODULES = {"Features": "features", "Vocoder": "vocoder", "evaluate": "evaluation.scoring"}
+_MODULES = {
+    "Converter": "conversion.converter",
+    "convert": "conversion.converter",
+    "Features": "features",
+    "Vocoder": "vocoder",
+    "evaluate": "evaluation.scoring",
+}
 
 
 def demo_clip() -> Path:

@@ -9,13 +9,13 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 
 from wavlm2audio.errors import InputError
 
-MODEL_FORMAT = 1
 FRAME_RATE = 50
 # A feature file's loudness values lie on this grid, so changing it changes that format.
 CHUNK_FRAMES = 10 * FRAME_RATE
 OVERLAP_FRAMES = 32
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
+Method = Literal["auto", "knn", "linear", "flow"]
 Protocol = Literal["default", "published"]
 
 
@@ -97,6 +97,10 @@ class EncoderConfig(Settings):
         plural = "s" if len(self.layers) > 1 else ""
         return f"{self.name}, layer{plural} {format_layers(self.layers)}"
 
+    def gives(self, other: "EncoderConfig") -> bool:
+        """Whether both have the same hidden states, under whatever names."""
+        return (self.fingerprint, self.layers) == (other.fingerprint, other.layers)
+
     def fit_command(self) -> str:
         layers = format_layers(self.layers)
         name = shlex.quote(self.name)
@@ -109,6 +113,18 @@ class ModelConfig(Architecture):
     unmixer: UnmixerConfig | None = None
     # The authors' weights take raw, unpadded audio, and their output is stretched to its length.
     stretched: bool = False
+
+
+class ConverterSizes(Settings):
+    reader_width: int = Field(default=192, ge=2, multiple_of=2)
+    width: int = Field(default=256, ge=8)
+    blocks: NonNegativeInt = 3
+    flow_blocks: PositiveInt = 4
+
+
+class ConverterConfig(ConverterSizes):
+    format: Literal[1] = 1
+    encoder: EncoderConfig
 
 
 def parse_layers(text: str, depth: int) -> tuple[int, ...]:

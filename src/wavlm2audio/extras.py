@@ -10,6 +10,7 @@ _MODULES = {
     "train": ("accelerate", "tensorboard", "ruamel", "pesq", "pystoi"),
     "clean": ("jinja2", "matplotlib", "joblib", "fastapi", "uvicorn"),
     "evaluate": ("pesq", "pystoi", "pyworld", "jinja2", "matplotlib", "torchcrepe", "resemblyzer"),
+    "web": ("gradio", "pesq", "pystoi", "pyworld", "matplotlib", "torchcrepe", "resemblyzer"),
     "export": ("onnx", "onnxscript"),
 }
 

@@ -95,6 +95,10 @@ def gather(inputs: Sequence[Path], suffixes: Collection[str]) -> list[tuple[Path
     return gathered
 
 
+def listed(inputs: Sequence[Path], suffixes: Collection[str]) -> list[Path]:
+    return [path for path, _ in gather(inputs, suffixes)]
+
+
 def distinct_names(names: Sequence[Path], suffix: str) -> list[Path]:
     """Gives each name `suffix`, and keeps them apart: a.wav and a.mp3 give a.wav and a.mp3.wav."""
 

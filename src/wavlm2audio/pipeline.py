@@ -82,7 +82,7 @@ def _decode_batch(batch: Block, network: Network, runtime: Runtime, *, uncut: bo
     return np.stack(list(map(with_loudness, runtime.run(network, values), levels)))
 
 
-def _join_audio(parts: Iterable[Samples]) -> Iterator[Samples]:
+def join_audio(parts: Iterable[Samples]) -> Iterator[Samples]:
     return chunks.join(parts, OVERLAP_FRAMES * HOP, trim=_TRIM * HOP)
 
 
@@ -95,7 +95,7 @@ def reconstruct(
         rows = _encode_batch(batch, encoder, runtime)
         return _decode_batch(rows, decoder, runtime, uncut=True)[:, : batch.shape[1]]
 
-    return _join_audio(runtime.map(rebuild, split_audio(blocks)))
+    return join_audio(runtime.map(rebuild, split_audio(blocks)))
 
 
 def encode(blocks: Iterable[Samples], network: Network, runtime: Runtime) -> Iterator[Block]:
@@ -117,9 +117,7 @@ def decode(
 ) -> Iterator[Samples]:
     """Packed rows to audio. `uncut` rows still form the chunks whose loudness they carry."""
     parts = chunks.split(rows, CHUNK_FRAMES, OVERLAP_FRAMES, shortest=_SHORTEST)
-    return _join_audio(
-        runtime.map(lambda b: _decode_batch(b, network, runtime, uncut=uncut), parts)
-    )
+    return join_audio(runtime.map(lambda b: _decode_batch(b, network, runtime, uncut=uncut), parts))
 
 
 def cut(blocks: Iterable[Samples], length: int) -> Iterator[Samples]:

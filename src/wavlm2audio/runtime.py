@@ -67,11 +67,14 @@ class Runtime:
         with torch.no_grad(), self.autocast():
             return network(torch.tensor(batch, device=self.device)).float().cpu().numpy()
 
+    def worker_count(self, jobs: int) -> int:
+        count = min(torch.get_num_threads(), _MAX_WORKERS, jobs // 4)
+        return max(1, count) if self.device.type == "cpu" else 1
+
     @contextmanager
     def workers(self, jobs: int) -> Iterator[Executor]:
         """Shares the cores between short jobs, each of which would keep few of them busy."""
-        cores = torch.get_num_threads()
-        count = max(1, min(cores, _MAX_WORKERS, jobs // 4)) if self.device.type == "cpu" else 1
+        cores, count = torch.get_num_threads(), self.worker_count(jobs)
         pool = ThreadPoolExecutor(count, "", torch.set_num_threads, (cores // count,))
         try:
             yield pool

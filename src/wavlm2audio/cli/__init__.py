@@ -8,18 +8,18 @@ from typing import Annotated
 import typer
 
 from wavlm2audio import __version__
-from wavlm2audio.cli import corpus, scores, sound, training
+from wavlm2audio.cli import conversion, corpus, scores, serve, sound, training
 from wavlm2audio.errors import InputError
 from wavlm2audio.progress import console
 
 app = typer.Typer(
-    help="Turn frozen self-supervised speech features back into speech.",
+    help="Turn frozen self-supervised speech features back into speech, and convert voices.",
     epilog="Example: wavlm2audio reconstruct speech.mp3 -o rebuilt.wav",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (sound, corpus, training, scores):
+for commands in (sound, conversion, corpus, training, scores, serve):
     app.add_typer(commands.app)
 
 

@@ -15,7 +15,6 @@ Watch = Callable[[Iterable[Samples]], Iterator[Samples]]
 Pair = tuple[Path, Path]
 
 _SHORT_BYTES = 2_000_000
-_MANY = 8
 
 
 def each_file(
@@ -48,7 +47,8 @@ def each_file(
         return False
 
     # A long file takes every core, in this thread, where Ctrl-C can stop it.
-    short = dict.fromkeys(pair for pair in pairs if len(pairs) >= _MANY and _is_short(pair[0]))
+    short = dict.fromkeys(pair for pair in pairs if _is_short(pair[0]))
+    short = short if runtime.worker_count(len(short)) > 1 else {}
     with bars:
         with runtime.workers(len(short)) as workers:
             failures = sum(workers.map(fails, short))

@@ -39,7 +39,7 @@ def clean(
         files.require_empty(output, "a cleaned corpus")
     with Ledger.open(output) as ledger:
         found = (entry for root in roots for entry in _placed(root, output))
-        settings = " ".join(f"{value:g}" for value in astuple(thresholds))
+        settings = " ".join(repr(float(value)).removesuffix(".0") for value in astuple(thresholds))
         ledger.register(progress.track(found, "Listing"), settings)
         _clean_pending(ledger, thresholds)
         splits.assign(ledger, splitting or Splitting())

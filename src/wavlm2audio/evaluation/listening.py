@@ -13,7 +13,7 @@ from wavlm2audio.evaluation.measures import MEASURES, ClipScores, Signal
 from wavlm2audio.evaluation.results import Results
 
 MAX_CLIPS = 200
-_SECONDS = 30
+SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Panel:
 
 
 def panel(signal: Signal, scores: ClipScores | None = None) -> Panel:
-    samples = signal.samples[: _SECONDS * RATE]
+    samples = signal.samples[: SECONDS * RATE]
     frames = len(samples) // pitch.HOP + 1
     voiced = signal.pitch.voiced[:frames]
     heights = 100 - 100 * np.log10(signal.pitch.hertz[:frames] / 50)

@@ -158,11 +158,9 @@ class ClipScores:
     error: str = ""
 
 
-def read_limited(path: Path) -> Samples:
-    if audio.duration(path) > 60 * MAX_MINUTES:
-        raise audio.AudioError(
-            path, f"over {MAX_MINUTES} minutes, the limit for scoring. Cut it up"
-        )
+def read_limited(path: Path, minutes: int = MAX_MINUTES) -> Samples:
+    if audio.duration(path) > 60 * minutes:
+        raise audio.AudioError(path, f"over {minutes} minutes, the limit for scoring. Cut it up")
     return audio.read(path)
 
 

@@ -20,6 +20,7 @@ from wavlm2audio.audio import Samples
 from wavlm2audio.encoders import read_tensors
 from wavlm2audio.evaluation.perceptual import UnscorableError
 from wavlm2audio.nn.layers import Conv
+from wavlm2audio.viterbi import best_path
 
 Size = Literal["tiny", "full"]
 
@@ -88,26 +89,12 @@ def track(samples: Samples, size: Size = "tiny") -> Pitch:
         batch = places[start : start + _BATCH]
         full = np.resize(batch, _BATCH)  # One shape, so that its kernels are compiled once.
         salience[batch] = _network(size)(torch.from_numpy(frames[full]))[: len(batch)]
-    bins = _SPEECH.start + _best_path(salience[:, _SPEECH])
+    # Against octave errors.
+    bins = _SPEECH.start + best_path(np.log(salience[:, _SPEECH] + 1e-3), step=0.1, leap=8)
     near = bins[:, None] + np.arange(-4, 5)
     weights = np.take_along_axis(salience, near, 1).astype(np.float64) + 1e-12
     cents = (weights * _CENTS[near]).sum(1) / weights.sum(1)
     return Pitch(10 * 2 ** (cents / 1200), weights[:, 4] > _VOICED)
-
-
-def _best_path(salience: Samples) -> NDArray[np.intp]:
-    """Viterbi decoding, against octave errors: 0.1 for each bin moved, and 8 for any leap."""
-    scores = np.log(salience + 1e-3, dtype=np.float64)
-    slope = 0.1 * np.arange(salience.shape[1])
-    for frame in range(1, len(scores)):
-        before = scores[frame - 1]
-        rising = np.maximum.accumulate(before + slope) - slope
-        falling = np.maximum.accumulate((before - slope)[::-1])[::-1] + slope
-        scores[frame] += np.maximum(np.maximum(rising, falling), before.max() - 8)
-    path = [int(scores[-1].argmax())]
-    for before in scores[-2::-1]:
-        path.append(int((before - np.minimum(np.abs(slope - slope[path[-1]]), 8)).argmax()))
-    return np.array(path[::-1])
 
 
 def _both_voiced(reference: Pitch, estimate: Pitch) -> NDArray[np.float64]:

@@ -40,11 +40,7 @@ def evaluate(
     """
     if estimate is None and not models:
         raise InputError("Give an estimate to score, or --model to reconstruct with.")
-    voice = (
-        tuple(path.resolve() for path, _ in files.gather([Path(target)], audio.SUFFIXES))
-        if target
-        else ()
-    )
+    voice = tuple(files.listed([Path(target).resolve()], audio.SUFFIXES)) if target else ()
     options = Options(choose(measures, has_target=bool(voice)), crepe, whisper, language, voice)
     originals = pairing.references(Path(reference), split)
     systems: dict[str, dict[str, Path]] = {}

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from wavlm2audio.nn import stft
-from wavlm2audio.nn.layers import Conv, Linear, linear, working_dtype
+from wavlm2audio.nn.blocks import small, stack
+from wavlm2audio.nn.layers import Linear, linear
 from wavlm2audio.nn.regression import whitener
 
 LOW_BINS = 40
@@ -27,32 +28,6 @@ NOISE_FRAMES = 468
 class Prediction(NamedTuple):
     log_magnitude: Tensor  # (batch, steps, bins), of audio whose RMS is 1.
     low_band: Tensor  # (batch, steps, LOW_BINS, 2), with its magnitude raised to COMPRESSION.
-
-
-class Block(nn.Module):
-    """ConvNeXt's block, with a gate: the features carry the waveform times an unknown gain."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.context = Conv(width, width, 5, groups=width)
-        self.norm = nn.LayerNorm(width)
-        self.gate, self.value = Linear(width, 2 * width), Linear(width, 2 * width)
-        self.contract = _small(Linear(2 * width, width))
-
-    def forward(self, x: Tensor) -> Tensor:
-        y = self.norm(x + self.context(x))
-        y = y.to(working_dtype(y))
-        output: Tensor = x + self.contract(functional.silu(self.gate(y)) * self.value(y))
-        return output
-
-
-def _small(layer: Linear) -> Linear:
-    layer.weight.data *= 0.3
-    return layer
-
-
-def _blocks(width: int, count: int) -> nn.Sequential:
-    return nn.Sequential(*(Block(width) for _ in range(count)))
 
 
 @cache
@@ -86,14 +61,14 @@ class SpectralGenerator(nn.Module):
         self.register_buffer("mean", torch.zeros(inputs))
         self.register_buffer("whitener", torch.zeros(inputs, inputs))
         self.entry = Linear(inputs, widths[0])
-        self.stages = nn.ModuleList(map(_blocks, widths, blocks))
+        self.stages = nn.ModuleList(map(stack, widths, blocks))
         self.splits = nn.ModuleList(Linear(a, 2 * b) for a, b in pairwise(widths))
         self.norm = nn.LayerNorm(widths[-1])
         self.head_width = widths[-1] * 2 ** len(widths) // 4
-        self.low_band = _small(Linear(self.head_width, 2 * LOW_BINS))
+        self.low_band = small(Linear(self.head_width, 2 * LOW_BINS))
         self.harmonics = Linear(2 * LOW_BINS, self.head_width)
-        self.head = _blocks(self.head_width, head_blocks)
-        self.magnitude = _small(Linear(self.head_width, stft.BINS))
+        self.head = stack(self.head_width, head_blocks)
+        self.magnitude = small(Linear(self.head_width, stft.BINS))
 
     @torch.no_grad()
     def standardise(self, frames: Tensor, strength: float) -> None:

@@ -76,12 +76,12 @@ class Unmixer(nn.Module):
         weight, bias = ridge(torch.cat(clips, 1)[0], wanted)
         self.guess.load_state_dict({"weight": weight, "bias": bias})
         estimates = [self.guess(clip) for clip in clips]
-        first = None
-        for correction in self.corrections:
+        for stage, correction in enumerate(self.corrections):
             errors = list(map(self._unexplained, estimates, clips))
-            first = torch.cat(errors, 1) if first is None else first
-            self.usual_share.copy_(_share(first, torch.cat(errors, 1)).median().clamp(min=1e-4))
+            if stage == 0:
+                first = torch.cat(errors, 1)
             taps = [functional.pad(error[0], (0, 0, 1, 1)).unfold(0, 3, 1) for error in errors]
             weight, bias = ridge(torch.cat(taps).flatten(1), wanted - torch.cat(estimates, 1)[0])
             correction.load_state_dict({"weight": weight.unflatten(1, (-1, 3)), "bias": bias})
             estimates = [x + correction(error) for x, error in zip(estimates, errors, strict=True)]
+        self.usual_share.copy_(_share(first, torch.cat(errors, 1)).median().clamp(min=1e-4))

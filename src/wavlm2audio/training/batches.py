@@ -1,7 +1,7 @@
 """Training batches. Each is a function of the seed and the step, so resuming needs no state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -22,6 +22,8 @@ from wavlm2audio.training.recipe import Recipe
 class Batch:
     audio: Tensor  # (batch, samples): the target.
     inputs: Tensor  # Hidden states, (layers, batch, frames, width), or audio still to encode.
+    # For the converter: the states of each crop's whole piece, and of its reference.
+    contexts: Sequence[tuple[Tensor, Tensor]] = ()
 
     def states(self, frozen: Frozen) -> Tensor:
         return (
@@ -55,8 +57,16 @@ class Crops(ABC):
         start = int(random.integers(-crop // 3, max(0, frames - crop) + crop // 3))
         return max(0, min(start, frames - crop))
 
+    def sample(self, frames: int) -> Iterator[Batch]:
+        """The first crops, in small batches, to about that many frames."""
+        count = min(frames // self.recipe.crop_frames + 1, len(self))
+        return (self.plain(range(at, min(count, at + 16))) for at in range(0, count, 16))
+
+    def batch(self, positions: range) -> Batch:
+        return self.plain(positions)
+
     @abstractmethod
-    def batch(self, positions: range) -> Batch: ...
+    def plain(self, positions: range) -> Batch: ...
 
 
 class CachedCrops(Crops):
@@ -71,7 +81,7 @@ class CachedCrops(Crops):
         # A short clip repeats: zeros are not the features of silence.
         return rows if len(rows[0]) == frames else [r[np.arange(frames) % len(r)] for r in rows]
 
-    def batch(self, positions: range) -> Batch:
+    def plain(self, positions: range) -> Batch:
         crops = [self.crop(*self.draw(position)) for position in positions]
         audio, *states = (np.stack(rows) for rows in zip(*crops, strict=True))
         return Batch(torch.from_numpy(audio).flatten(1), torch.from_numpy(np.stack(states)))
@@ -84,7 +94,7 @@ class StreamedCrops(Crops):
         super().__init__(np.array([int(p.seconds * FRAME_RATE) for p in pieces]), recipe)
         self.pieces = pieces
 
-    def batch(self, positions: range) -> Batch:
+    def plain(self, positions: range) -> Batch:
         size, pairs = self.recipe.crop_frames * HOP, []
         for piece, random in map(self.draw, positions):
             samples = self.pieces[piece].read(self.recipe.augmented, random)

@@ -20,7 +20,7 @@ from pydantic import (
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from wavlm2audio.config import Architecture, Precision, Settings, SpectralConfig
+from wavlm2audio.config import Architecture, ConverterSizes, Precision, Settings, SpectralConfig
 from wavlm2audio.errors import InputError
 
 RECIPES = Path(__file__).with_name("recipes")
@@ -45,6 +45,8 @@ class Losses(Settings):
     bands: NonNegativeFloat = 0
     loudness: NonNegativeFloat = 0
     phase: NonNegativeFloat = 0
+    pitch: NonNegativeFloat = 0
+    flow: NonNegativeFloat = 0
     adversarial: NonNegativeFloat = 0
     feature_matching: NonNegativeFloat = 0
 
@@ -53,6 +55,7 @@ class Recipe(Settings):
     encoder: str
     layers: Layers
     model: Architecture = Architecture()
+    converter: ConverterSizes | None = None
     unmix_stages: NonNegativeInt = 0
     whitening: Share = 0.5
     fusion_slope: float = 0
@@ -105,6 +108,10 @@ class Recipe(Settings):
         spectral = isinstance(self.model.generator, SpectralConfig)
         if not spectral and any(weights[name] for name in SPECTRAL_LOSSES):
             raise ValueError(f"the losses {', '.join(SPECTRAL_LOSSES)} need the spectral generator")
+        if not self.converter and (weights["pitch"] or weights["flow"]):
+            raise ValueError("the losses pitch and flow need a converter")
+        if self.converter and self.augmented:
+            raise ValueError("a converter cannot be augmented, which would change its voices")
         return self
 
 

@@ -17,15 +17,20 @@ from accelerate import PartialState
 from wavlm2audio import encoders, files
 from wavlm2audio.config import parse_layers
 from wavlm2audio.corpus import manifest
+from wavlm2audio.errors import InputError
 from wavlm2audio.runtime import Runtime
 from wavlm2audio.training import cache, pieces
 from wavlm2audio.training.batches import CachedCrops, Crops, StreamedCrops
+from wavlm2audio.training.converter_task import ConverterTask
 from wavlm2audio.training.frozen import Frozen
 from wavlm2audio.training.loop import Loop, Position
 from wavlm2audio.training.recipe import Recipe
+from wavlm2audio.training.referenced import ReferencedCrops
 from wavlm2audio.training.run_folder import RunFolder
 from wavlm2audio.training.schedule import Schedule
+from wavlm2audio.training.speakers import by_speaker
 from wavlm2audio.training.start import Start
+from wavlm2audio.training.task import Task
 from wavlm2audio.training.vocoder_task import VocoderTask
 
 log = logging.getLogger(__name__)
@@ -78,14 +83,20 @@ def train(
     encoder = source.load(parse_layers(recipe.layers, source.shape.num_hidden_layers))
     config = encoders.describe(encoder, source.name, source.revision)
     settings["encoder_weights"] = config.fingerprint
-    corpus = pieces.select(clips, recipe.hours, recipe.seed)
+    corpus = pieces.select(clips, None if recipe.converter else recipe.hours, recipe.seed)
+    if recipe.converter:
+        corpus = by_speaker(corpus, recipe.hours, recipe.seed)
     if not {clip.speaker for clip in held}.isdisjoint(clip.speaker for clip in clips):
         log.warning("Too few speakers are named, so validation uses the training speakers.")
     with torch.random.fork_rng([]):
         torch.manual_seed(recipe.seed)
-        start = Start(recipe, encoder.to(runtime.device), config, runtime)
-        start.fit_unmixer(corpus, started + _UNMIXING_SHARE * budget)
-        task = VocoderTask(start, held)
+        encoder = encoder.to(runtime.device)
+        if recipe.converter:
+            task: Task = ConverterTask(recipe, Frozen(encoder, runtime), config, held)
+        else:
+            start = Start(recipe, encoder, config, runtime)
+            start.fit_unmixer(corpus, started + _UNMIXING_SHARE * budget)
+            task = VocoderTask(start, held)
     world.wait_for_everyone()
 
     with ExitStack() as stack:
@@ -100,7 +111,7 @@ def train(
             cached = Frozen(source.load(place.layers).to(runtime.device), runtime)
         deadline = started + _ENCODING_SHARE * budget
         crops = _crops(recipe, corpus, place.folder, cached, task.frozen.names, world, deadline)
-        start.standardise(crops)
+        task.prepare(crops)
         per_step = recipe.batch_size * recipe.accumulation * world.num_processes
         left = budget * (1 - _CLOSING_SHARE) - _CLOSING_SECONDS - (time.monotonic() - started)
         schedule = Schedule(recipe, max(1, len(crops) // per_step))
@@ -123,6 +134,8 @@ def _crops(
     """Crops from a cache, or straight from the audio where a cache would be too large."""
     size = cache.gigabytes(corpus, len(frozen.names), frozen.width)
     if size > recipe.cache_gigabytes:
+        if recipe.converter:
+            raise InputError(f"The cache needs {size:.1f} GB: raise cache_gigabytes or set hours.")
         if not recipe.minutes or not recipe.cache_gigabytes:
             log.info("A cache would take %.1f GB, so features are computed at each step.", size)
             return StreamedCrops(corpus, recipe)
@@ -139,4 +152,7 @@ def _crops(
     if world.is_main_process and not complete.exists():
         files.write_text(complete, str(cache.covered(folder, len(corpus))))
     world.wait_for_everyone()
-    return CachedCrops(cache.CacheReader(folder, int(complete.read_text())), names, recipe)
+    reader = cache.CacheReader(folder, int(complete.read_text()))
+    if recipe.converter:
+        return ReferencedCrops(reader, names, recipe, corpus)
+    return CachedCrops(reader, names, recipe)

@@ -20,6 +20,15 @@ from wavlm2audio.training.task import Validation
 RUN_FORMAT = 1
 
 
+def _changes(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    """A setting that is newer than the run has the default that it ran with."""
+    for name in filter(new.__contains__, old):
+        if isinstance(old[name], dict) and isinstance(new[name], dict):
+            yield from _changes(old[name], new[name], f"{prefix}{name}.")
+        elif old[name] != new[name]:
+            yield f"{prefix}{name} was {old[name]!r} and is now {new[name]!r}"
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -36,13 +45,7 @@ class RunFolder:
         stored = self.settings()
         if stored.pop("format", None) != RUN_FORMAT:
             raise InputError(f"{self.path} is from a newer release. Upgrade wavlm2audio.")
-        # A setting that is newer than the run has the default that it ran with.
-        changes = [
-            f"{name} was {old!r} and is now {settings[name]!r}"
-            for name, old in stored.items()
-            if name in settings and old != settings[name]
-        ]
-        if changes:
+        if changes := list(_changes(stored, settings)):
             raise InputError(
                 f"{self.path} holds a run with other settings: {'; '.join(changes)}. "
                 f"Choose another folder. To go on from its weights, add --init {self.model}."

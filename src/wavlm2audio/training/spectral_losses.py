@@ -1,4 +1,4 @@
-"""Losses on what the fast generator predicts, before any audio is made."""
+"""Losses on what the fast generators predict, before any audio is made."""
 
 from functools import cache
 
@@ -9,27 +9,29 @@ from torch.nn import functional
 from wavlm2audio import loudness
 from wavlm2audio.audio import RATE
 from wavlm2audio.nn import stft
-from wavlm2audio.nn.spectral import COMPRESSION, LOW_BINS, Prediction
+from wavlm2audio.nn.spectral import COMPRESSION, LOW_BINS
 from wavlm2audio.training.losses import band_error, raised
 
 _WINDOW_POWER = 3 * stft.SIZE / 8
 _BARK_BANDS = 48
 
 
-def spectral_losses(prediction: Prediction, audio: Tensor) -> dict[str, Tensor]:
-    spectrum = stft.analyse(audio / loudness.REFERENCE)
-    wanted = stft.power(spectrum) + 1e-6
-    made = (2 * prediction.log_magnitude).exp()
-    low, low_power = spectrum[:, :, :LOW_BINS], wanted[:, :, :LOW_BINS] + 1e-4
-    low_band = stft.scaled(low, raised(low_power, (COMPRESSION - 1) / 2))
-    error = (COMPRESSION * prediction.log_magnitude).exp() - raised(wanted, COMPRESSION / 2)
+def magnitude_losses(log_magnitude: Tensor, audio: Tensor) -> dict[str, Tensor]:
+    wanted = stft.power(stft.analyse(audio / loudness.REFERENCE)) + 1e-6
+    made = (2 * log_magnitude).exp()
+    error = (COMPRESSION * log_magnitude).exp() - raised(wanted, COMPRESSION / 2)
     emphasis, bark, widths = _filters(audio.device)
     return {
         "magnitude": (error.square() * emphasis).mean(),
         "bands": band_error(made, wanted, 40),
         "loudness": _audible_error(made @ bark, wanted @ bark, widths),
-        "phase": (prediction.low_band - low_band).square().mean(),
     }
+
+
+def phase_loss(low_band: Tensor, audio: Tensor) -> Tensor:
+    low = stft.analyse(audio / loudness.REFERENCE)[:, :, :LOW_BINS]
+    wanted = stft.scaled(low, raised(stft.power(low) + 1e-4, (COMPRESSION - 1) / 2))
+    return (low_band - wanted).square().mean()
 
 
 def _audible_error(made: Tensor, wanted: Tensor, widths: Tensor) -> Tensor:

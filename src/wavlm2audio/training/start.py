@@ -22,7 +22,6 @@ from wavlm2audio.training.recipe import Recipe
 
 _SAMPLE_FRAMES = 16_000
 _UNMIXER_FRAMES = 40_000
-_SAMPLE_BATCH = 16
 
 
 class Start:
@@ -33,8 +32,9 @@ class Start:
     ) -> None:
         self.recipe = recipe
         donor = _load(recipe.init) if recipe.init else None
-        self.decoder = Decoder(_config(recipe, encoder, reads, donor)).to(runtime.device).eval()
-        self._continued = donor is not None and _same_features(donor.config.encoder, reads)
+        self._continued = donor is not None and donor.config.encoder.gives(reads)
+        config = _config(recipe, encoder, reads, donor, continued=self._continued)
+        self.decoder = Decoder(config).to(runtime.device).eval()
         if (logits := self.decoder.fusion.logits).requires_grad:
             logits.data -= recipe.fusion_slope * torch.arange(len(logits), device=logits.device)
         if donor:
@@ -64,12 +64,10 @@ class Start:
 
     @torch.no_grad()
     def standardise(self, crops: Crops) -> None:
-        count = min(_SAMPLE_FRAMES // self.recipe.crop_frames + 1, len(crops))
-        batches = (
-            crops.batch(range(first, min(count, first + _SAMPLE_BATCH))).states(self.frozen).half()
-            for first in range(0, count, _SAMPLE_BATCH)
-        )
-        states, decoder = torch.cat(list(batches), 1), self.decoder
+        if self._continued and self.frozen.unmixer:
+            return
+        batches = [batch.states(self.frozen).half() for batch in crops.sample(_SAMPLE_FRAMES)]
+        states, decoder = torch.cat(batches, 1), self.decoder
         if isinstance(decoder.generator, SpectralGenerator) and not self._continued:
             inputs = decoder.adapter(decoder.fusion(states))
             decoder.generator.standardise(inputs.flatten(0, 1), self.recipe.whitening)
@@ -90,12 +88,13 @@ def _load(model: str) -> Decoder:
     )
 
 
-def _same_features(one: EncoderConfig, other: EncoderConfig) -> bool:
-    return (one.fingerprint, one.layers) == (other.fingerprint, other.layers)
-
-
 def _config(
-    recipe: Recipe, encoder: Encoder, reads: EncoderConfig, donor: Decoder | None
+    recipe: Recipe,
+    encoder: Encoder,
+    reads: EncoderConfig,
+    donor: Decoder | None,
+    *,
+    continued: bool,
 ) -> ModelConfig:
     """A model to start from brings its own architecture."""
     fields = recipe.model.model_dump()
@@ -110,7 +109,7 @@ def _config(
         if iterations := getattr(recipe.model.generator, "iterations", None):
             fields["generator"]["iterations"] = iterations
     shape, unmixer = encoder.shape, None
-    if donor and _same_features(donor.config.encoder, reads):
+    if donor and continued:
         unmixer = donor.config.unmixer
     elif recipe.unmix_stages and reads.layers == (0,):
         unmixer = UnmixerConfig(

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from wavlm2audio.audio import Samples
 from wavlm2audio.nn.fusion import Fusion
 from wavlm2audio.runtime import Runtime
-from wavlm2audio.training.batches import Batch
+from wavlm2audio.training.batches import Batch, Crops
+from wavlm2audio.training.frozen import Frozen
 from wavlm2audio.training.muon import Muon
 from wavlm2audio.training.recipe import Recipe
 
@@ -77,9 +78,14 @@ class Validation:
 
 
 class Task(ABC):
+    frozen: Frozen
     parts: dict[str, Part]
     # Before this step the objective is still changing, so early stopping waits.
     settled_from: int = 0
+
+    @abstractmethod
+    def prepare(self, crops: Crops) -> None:
+        """Fits whatever is set from the data before the first step."""
 
     @abstractmethod
     def losses(

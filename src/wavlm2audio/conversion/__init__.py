@@ -1,0 +1,1 @@
+"""Voice conversion in the feature space, with one file for each method."""

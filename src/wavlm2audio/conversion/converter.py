@@ -1,0 +1,186 @@
+"""The converter: speech and a reference in, the same words in the reference's voice out."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, get_args
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wavlm2audio import audio as audio_io
+from wavlm2audio import encoders, files, loudness, pipeline
+from wavlm2audio.audio import RATE, Samples
+from wavlm2audio.config import CHUNK_FRAMES, FRAME_RATE, OVERLAP_FRAMES, Method, Precision
+from wavlm2audio.conversion import flow, knn, linear, voice
+from wavlm2audio.conversion.model import ConverterModel
+from wavlm2audio.conversion.speaker import Speech
+from wavlm2audio.conversion.voice import Voice
+from wavlm2audio.errors import InputError
+from wavlm2audio.nn import harmonic
+from wavlm2audio.nn.encoder import HOP, Encoder
+from wavlm2audio.runtime import Runtime
+
+Reference = Voice | str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | tuple[Any, float]
+
+_MEMORY_FRAMES = 60 * FRAME_RATE  # How much of the source describes its speaker.
+_SEAM = OVERLAP_FRAMES * HOP // 2
+
+
+class Converter:
+    """Speaks recordings again in another voice, with no training for that voice."""
+
+    sample_rate = RATE
+
+    def __init__(self, model: ConverterModel, encoder: Encoder, runtime: Runtime) -> None:
+        self.model, self.encoder = model.to(runtime.device).eval(), encoder.to(runtime.device)
+        self.runtime = runtime
+        self._targets: WeakKeyDictionary[Voice, Speech] = WeakKeyDictionary()
+
+    @classmethod
+    def load(
+        cls,
+        model: str | Path = "converter",
+        *,
+        device: str = "auto",
+        precision: Precision = "auto",
+        encoder: str | Path | None = None,
+    ) -> "Converter":
+        """Loads the bundled converter, a folder or a hub id. `encoder` is a local copy."""
+        runtime, loaded = Runtime.choose(device, precision), ConverterModel.load(model)
+        copy = str(encoder) if encoder else None
+        return cls(loaded, encoders.load_matching(loaded.config.encoder, copy), runtime)
+
+    def voice(self, reference: Reference) -> Voice:
+        """From files, folders, a saved voice, or a pair of audio and its sample rate."""
+        if isinstance(reference, Voice):
+            wanted = self.model.config.encoder
+            return reference if reference.encoder.gives(wanted) else self._encode(reference.speech)
+        named = [reference] if isinstance(reference, str | os.PathLike) else reference
+        if isinstance(named, list | tuple) and all(isinstance(n, str | os.PathLike) for n in named):
+            paths = [Path(name) for name in named]  # type: ignore[arg-type]
+            if not any(path.suffix.lower() == voice.SUFFIX and path.is_file() for path in paths):
+                recordings = map(audio_io.stream, files.listed(paths, audio_io.SUFFIXES))
+                return self._encode(voice.gather_speech(recordings))
+            if len(paths) > 1:
+                raise InputError("A saved voice must be the only reference.")
+            return self.voice(Voice.load(paths[0]))
+        if not (isinstance(named, tuple) and len(named) == 2 and np.isscalar(named[1])):
+            raise InputError("A reference is a path, a list of them, a Voice, or (audio, rate).")
+        return self._encode(voice.gather_speech([[audio_io.from_array(*named)]]))  # type: ignore[arg-type]
+
+    def convert(
+        self,
+        audio: Any,
+        sample_rate: float,
+        to: Reference,
+        *,
+        method: Method = "auto",
+        strength: float = 1,
+        seed: int = 0,
+    ) -> Samples:
+        """Takes NumPy or torch audio. The result, at 16 kHz, has its length and loudness."""
+        samples = audio_io.from_array(audio, sample_rate)
+        blocks = self.convert_stream([samples], to, method=method, strength=strength, seed=seed)
+        return np.concatenate(list(blocks))
+
+    def convert_stream(
+        self,
+        blocks: Iterable[Samples],
+        to: Reference,
+        *,
+        method: Method = "auto",
+        strength: float = 1,
+        seed: int = 0,
+    ) -> Iterator[Samples]:
+        """Like `convert`, on blocks of 16 kHz audio, in constant memory."""
+        if method not in get_args(Method):
+            raise InputError(f"The method must be one of {', '.join(get_args(Method))}.")
+        if not 0 <= strength <= 1:
+            raise InputError(f"The strength must be from 0 to 1, not {strength}.")
+        if (known := self.voice(to)) not in self._targets:
+            self._targets[known] = self._describe(known)
+        method = best_method(known.seconds) if method == "auto" else method
+        conversion = _Conversion(self, self._targets[known], method, strength, seed)
+        return pipeline.join_audio(map(conversion, pipeline.split_audio(blocks)))
+
+    def states(self, prepared: Samples) -> Tensor:
+        with self.runtime.autocast():
+            audio = torch.tensor(prepared[None], device=self.runtime.device)
+            states: Tensor = self.encoder(audio, aligned=True)[:, 0]
+        return states
+
+    def _encode(self, speech: Samples) -> Voice:
+        frames = speech.reshape(-1, HOP)
+        parts = np.array_split(frames, max(1, round(len(frames) / CHUNK_FRAMES)))
+        states = [self.states(pipeline.encoder_input(p.ravel())[0]).half().cpu() for p in parts]
+        return Voice(speech, torch.cat(states, 1), self.model.config.encoder)
+
+    def _describe(self, known: Voice) -> Speech:
+        parts = (part.to(self.runtime.device) for part in known.states.split(CHUNK_FRAMES, 1))
+        return Speech.joined(list(map(self.model.speech, parts)))
+
+
+def best_method(seconds: float) -> Method:
+    """By measurement on validation speakers: docs/converting.md."""
+    return "flow"
+
+
+class _Conversion:
+    """Converts one recording's chunks in turn, and remembers its speaker and its pulses' phase."""
+
+    def __init__(
+        self, converter: Converter, target: Speech, method: Method, strength: float, seed: int
+    ) -> None:
+        self.converter, self.model = converter, converter.model
+        self.target, self.method, self.strength = target, method, strength
+        self.random = torch.Generator().manual_seed(seed % 2**63)
+        self.heard: list[Speech] = []
+        self.seam_phase: float | None = None
+
+    @torch.no_grad()
+    def __call__(self, chunk: Samples) -> Samples:
+        prepared, level = pipeline.encoder_input(chunk)
+        states = self.converter.states(prepared)
+        source = self.model.speech(states)
+        speaker = Speech.joined([*self.heard, source]).last(_MEMORY_FRAMES)
+        self.heard = [speaker]
+        sound = torch.lerp(source.sound, self._sound(source, speaker), self.strength)
+        contour = source.contour.lerp(self.target.intone(source.contour, speaker), self.strength)
+        made = self.model.decoder(sound[None], contour[None], self._phase(contour))
+        samples = made[0, : len(chunk)].cpu().numpy()
+        return loudness.limit(samples * np.float32(level / max(loudness.rms(samples), 1e-9)))
+
+    def _sound(self, source: Speech, speaker: Speech) -> Tensor:
+        if self.method == "flow":
+            return flow.convert(source, speaker, self.target, self.model.flow, self.random)
+        return {"knn": knn, "linear": linear}[self.method].convert(source, speaker, self.target)  # type: ignore[no-any-return]
+
+    def _phase(self, contour: Tensor) -> float:
+        """Puts the pulses in step with the last chunk's where the two are cross-faded."""
+        turns = harmonic.cycles(contour[None])[1][0]
+        phase = 0.0 if self.seam_phase is None else self.seam_phase - float(turns[_SEAM])
+        self.seam_phase = (phase + float(turns[max(0, len(turns) - _SEAM)])) % 1
+        return phase
+
+
+def convert(
+    source: Path | str,
+    to: Reference,
+    output: Path | str,
+    *,
+    method: Method = "auto",
+    strength: float = 1,
+    seed: int = 0,
+) -> None:
+    """Converts one file with the bundled model. For many, load a `Converter` once."""
+    named = to if isinstance(to, list | tuple) else [to]
+    references = [Path(name) for name in named if isinstance(name, str | os.PathLike)]
+    files.protect(files.listed([Path(source), *references], audio_io.SUFFIXES), [Path(output)])
+    blocks = audio_io.stream(Path(source))
+    converted = Converter.load().convert_stream(
+        blocks, to, method=method, strength=strength, seed=seed
+    )
+    audio_io.write(output, converted)

@@ -1,0 +1,76 @@
+"""The converter's networks, and their folder on disk."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from wavlm2audio import checkpoint, loudness
+from wavlm2audio.config import ConverterConfig
+from wavlm2audio.conversion import flow, space
+from wavlm2audio.conversion.speaker import Speech
+from wavlm2audio.nn import pitch
+from wavlm2audio.nn.flow import Flow
+from wavlm2audio.nn.harmonic import Synthesiser
+from wavlm2audio.nn.layers import linear
+from wavlm2audio.nn.regression import ridge
+from wavlm2audio.viterbi import best_path
+
+CONFIG = "converter.json"
+
+
+def _low_layers(states: Tensor) -> Tensor:
+    return torch.cat(list(states[:-1]), -1).float()
+
+
+class ConverterModel(nn.Module):
+    """The highest layer read is the content. The others are the sound, and the first, the pitch."""
+
+    mean: Tensor
+    axes: Tensor
+    mean_spectrum: Tensor  # The sound space's origin.
+
+    def __init__(self, config: ConverterConfig) -> None:
+        super().__init__()
+        self.config = config
+        width, layers = config.encoder.width, len(config.encoder.layers) - 1
+        self.register_buffer("mean", torch.zeros(layers * width))
+        self.register_buffer("axes", torch.zeros(space.SIZE, layers * width))
+        self.register_buffer("mean_spectrum", torch.zeros(space.SIZE))
+        self.reader = pitch.PitchReader(width, config.reader_width)
+        self.decoder = Synthesiser(
+            space.SIZE, width=config.width, blocks=config.blocks, level=loudness.REFERENCE
+        )
+        self.flow = Flow(space.SIZE, flow.CONDITIONS, width=config.width, blocks=config.flow_blocks)
+
+    @torch.no_grad()
+    def fit_space(self, states: Tensor, audio: Tensor) -> None:
+        """From (layers, batch, frames, width) and its audio."""
+        rows, spectra = _low_layers(states).flatten(0, 1), space.spectrum(audio).flatten(0, 1)
+        self.mean.copy_(rows.mean(0))
+        self.mean_spectrum.copy_(spectra.mean(0))
+        self.axes.copy_(ridge(rows, spectra, 3e-3)[0])
+        self.reader.standardise(states[0].flatten(0, 1).float())
+
+    def sound(self, states: Tensor) -> Tensor:
+        """(layers, ..., width) to (..., SIZE)."""
+        return linear(_low_layers(states) - self.mean, self.axes)
+
+    def contour(self, states: Tensor) -> Tensor:
+        logits = self.reader(states[:1].float())[0]
+        scores = logits[:, :-1].log_softmax(-1).clamp(min=-8) * logits[:, -1:].sigmoid()
+        path = best_path(scores.cpu().numpy(), step=0.25, leap=12)
+        return pitch.contour_along(logits, torch.from_numpy(path).to(logits.device))
+
+    @torch.no_grad()
+    def speech(self, states: Tensor, contour: Tensor | None = None) -> Speech:
+        """From (layers, frames, width). The pitch is read from them, unless it is given."""
+        contour = self.contour(states) if contour is None else contour
+        return Speech(states[-1].float(), self.sound(states), contour)
+
+    def save(self, folder: Path, *, half: bool) -> None:
+        checkpoint.save(self, self.config, folder / CONFIG, half=half)
+
+    @classmethod
+    def load(cls, model: str | Path) -> "ConverterModel":
+        return checkpoint.load(cls, ConverterConfig, model, CONFIG)

@@ -1,0 +1,30 @@
+"""Removes a reference's long pauses, which would be taken for part of the voice."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from wavlm2audio.audio import Samples
+from wavlm2audio.nn.encoder import HOP
+
+_KEPT_FRAMES = 10  # On each side of speech: the source's pauses need frames to match too.
+_BURST_FRAMES = 5  # Anything shorter is a click.
+_INAUDIBLE_DB = -90
+_RANGE_DB, _LEAST_CONTRAST_DB = 35, 10
+
+
+def without_long_pauses(samples: Samples) -> Samples:
+    """Empty if the level never varies as speech does."""
+    frames = samples[: len(samples) // HOP * HOP].reshape(-1, HOP)
+    if len(frames) < _BURST_FRAMES:
+        return samples[:0]
+    levels = 10 * np.log10(frames.var(1) + 1e-20)
+    top = sliding_window_view(levels, _BURST_FRAMES).min(1).max()
+    if top < _INAUDIBLE_DB:
+        return samples[:0]
+    floor = np.percentile(levels[levels > top - 90], 5)
+    if top - floor < _LEAST_CONTRAST_DB / 2:
+        return samples[:0]
+    loud = levels > max(top - _RANGE_DB, min(floor + _LEAST_CONTRAST_DB, (top + floor) / 2))
+    near = sliding_window_view(np.pad(loud, _KEPT_FRAMES), 2 * _KEPT_FRAMES + 1).any(1)
+    kept: Samples = frames[near].ravel()
+    return kept

@@ -1,0 +1,45 @@
+"""The sound space: 128 directions of the low layers, those that best predict a log-mel spectrum.
+
+Principal components would go to the waveform's phase, which averaging frames destroys. These
+keep the envelope, and a longer or shorter vocal tract is a linear map between them.
+"""
+
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from wavlm2audio.nn import stft
+from wavlm2audio.nn.spectra import RATE, mel_filters
+
+BANDS = 64
+SIZE = 2 * BANDS  # A frame is two steps.
+
+
+def spectrum(audio: Tensor) -> Tensor:
+    """(batch, samples) to the (batch, frames, SIZE) that the space's axes are fitted to."""
+    bands = stft.power(stft.analyse(audio)) @ mel_filters(stft.SIZE, BANDS, audio.device)
+    return (bands + 1e-7).log().reshape(len(audio), -1, SIZE) / 3
+
+
+def on_bands(sound: Tensor, matrix: Tensor) -> Tensor:
+    """Applies one (BANDS, BANDS) map to each step."""
+    return (torch.unflatten(sound, -1, (2, BANDS)) @ matrix.to(sound)).flatten(-2)
+
+
+@cache
+def warp(factor: float) -> Tensor:
+    """The map that multiplies every frequency by `factor`."""
+    filters = mel_filters(stft.SIZE, BANDS, torch.device("cpu"))
+    centres = torch.linspace(0, RATE / 2, stft.BINS) @ functional.normalize(filters, p=1, dim=0)
+    rows = [np.interp(centres.numpy() / factor, centres.numpy(), row) for row in np.eye(BANDS)]
+    return torch.tensor(np.array(rows), dtype=torch.float32)
+
+
+@cache
+def ripples(count: int) -> Tensor:
+    """(BANDS, count): the smoothest cosines, which hold the phoneme and little of the voice."""
+    angles = (torch.arange(BANDS)[:, None] + 0.5) * torch.arange(count) * torch.pi / BANDS
+    return functional.normalize(angles.cos(), dim=0)

@@ -1,0 +1,73 @@
+"""What the methods know of some speech, and of the person who speaks it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from wavlm2audio.nn.regression import weighted_covariance
+
+_SYLLABLE_FRAMES = 11
+
+
+@dataclass(frozen=True, eq=False)
+class Speech:
+    content: Tensor  # (frames, width): the middle layer, on which frames are matched.
+    sound: Tensor  # (frames, 128): the low layers, in the sound space.
+    contour: Tensor  # (2 frames, 2)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Speech"]) -> "Speech":
+        fields = zip(*((part.content, part.sound, part.contour) for part in parts), strict=True)
+        return cls(*map(torch.cat, fields))
+
+    def last(self, frames: int) -> "Speech":
+        return Speech(self.content[-frames:], self.sound[-frames:], self.contour[-2 * frames :])
+
+    @cached_property
+    def weights(self) -> Tensor:
+        """Each frame's share in an average. Pauses say nothing about a speaker."""
+        levels = self.sound.mean(-1)[None]
+        levels = functional.avg_pool1d(
+            levels, _SYLLABLE_FRAMES, 1, _SYLLABLE_FRAMES // 2, False, False
+        )
+        weights = (4 * (levels[0] - levels.max() + 1.5)).sigmoid()
+        return weights / weights.sum()
+
+    @cached_property
+    def mean_content(self) -> Tensor:
+        return self.weights @ self.content
+
+    @cached_property
+    def mean_sound(self) -> Tensor:
+        return self.weights @ self.sound
+
+    @cached_property
+    def covariance(self) -> Tensor:
+        return weighted_covariance(self.sound, self.weights)
+
+    @cached_property
+    def keys(self) -> Tensor:
+        return self.as_keys(self.content)
+
+    def as_keys(self, content: Tensor) -> Tensor:
+        """Unit vectors without this speaker's mean, so that they compare across speakers."""
+        return functional.normalize(content - self.mean_content, dim=-1)
+
+    @cached_property
+    def pitch(self) -> tuple[Tensor, Tensor]:
+        """The median and the interquartile range, in octaves."""
+        octaves, voicing = self.contour.unbind(-1)
+        voiced = octaves[voicing >= 0.8 * voicing.max()]
+        low, median, high = voiced.quantile(torch.tensor([0.25, 0.5, 0.75]).to(voiced))
+        return median, high - low
+
+    def intone(self, contour: Tensor, speaker: "Speech") -> Tensor:
+        """That speaker's contour, moved into this one's range."""
+        (old, old_range), (new, new_range) = speaker.pitch, self.pitch
+        scale = ((new_range + 0.1) / (old_range + 0.1)).clamp(0.7, 1.4)
+        octaves = ((contour[:, 0] - old) * scale + new).clamp(0, 3.5)
+        return torch.stack([octaves, contour[:, 1]], -1)
