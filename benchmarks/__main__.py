@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import tools, vocoding
+from benchmarks import converting, interfaces, tools, vocoding
 from wavlm2audio.runtime import Runtime
 
 PARTS = {
@@ -14,7 +14,10 @@ PARTS = {
     for part in (
         vocoding.speed,
         vocoding.decoder,
-        vocoding.commands,
+        vocoding.folders,
+        interfaces.commands,
+        interfaces.calls,
+        converting.conversion,
         tools.clean,
         tools.evaluate,
         tools.feeding,
@@ -24,6 +27,8 @@ PARTS = {
 parser = argparse.ArgumentParser("python -m benchmarks", description="Prints Markdown tables.")
 parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of: {', '.join(PARTS)}")
 names = parser.parse_args().parts
+if "WAVLM2AUDIO_VOICES" not in os.environ and names == list(PARTS):
+    names.remove("conversion")
 if unknown := set(names) - set(PARTS):
     parser.error(f"choose from {', '.join(PARTS)}, not {', '.join(unknown)}")
 

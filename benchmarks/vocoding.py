@@ -65,12 +65,10 @@ def decoder(_: Path) -> None:
     common.table("Decoding 30 s", ["Decoder", "Times real time", "Times the peer"], rows)
 
 
-def commands(scratch: Path) -> None:
+def folders(scratch: Path) -> None:
     short = common.clips(200)
     inputs = {
-        "2 s": common.speech(2),
         "3 min": common.speech(180),
-        "30 min": common.speech(1800),
         "The 200 clips as one file": np.concatenate(short),
     }
     sources = {}

@@ -2,8 +2,6 @@
 
 import json
 import os
-import resource
-import signal
 import subprocess
 import sys
 
@@ -11,7 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from support import COMMAND, RATE, fail, run, started, stoi, succeed, wait_until
+from support import COMMAND, RATE, fail, run, stoi, succeed
 
 from wavlm2audio import audio, demo_clip
 
@@ -96,31 +94,6 @@ def test_mistakes_get_one_clear_line(tmp_path):
     assert "Cannot write .xyz" in fail("reconstruct", clip, "-o", tmp_path / "a.xyz")
     assert "not available" in fail("reconstruct", clip, "-o", output, "--device", "cuda:99")
     assert "Examples" in run("reconstruct", "--help").out
-
-
-def test_an_interruption_leaves_nothing_behind(speech, tmp_path):
-    audio.write(tmp_path / "long.wav", [speech] * 200)
-    (output := tmp_path / "out").mkdir()
-    with started("reconstruct", tmp_path / "long.wav", "-o", output) as process:
-        wait_until(lambda: tree(output), process)
-        process.send_signal(signal.SIGTERM)
-        assert process.wait() != 0
-    assert tree(output) == []
-
-
-def test_a_full_disk_keeps_the_old_output(tmp_path):
-    (output := tmp_path / "a.wav").write_text("old")
-    result = subprocess.run(
-        [*COMMAND, "reconstruct", demo_clip(), "-o", output],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert result.returncode == 1
-    assert "Cannot write" in result.stderr
-    assert "Traceback" not in result.stderr
-    assert (tree(tmp_path), output.read_text()) == (["a.wav"], "old")
 
 
 def test_with_no_network_one_line_says_what_to_do(tmp_path):

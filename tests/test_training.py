@@ -1,3 +1,4 @@
+import json
 import math
 import shutil
 import signal
@@ -227,3 +228,11 @@ def test_validation_speakers_are_unseen_and_test_clips_unused(corpus, tmp_path):
     (tmp_path / "m.tsv").write_text("path\tsplit\na.wav\ttrain\nb.wav\tdev\nc.wav\ttest\n")
     used, held = manifest.hold_out(manifest.read_clips(tmp_path / "m.tsv"), 9, seed=0)
     assert [[clip.name for clip in clips] for clips in (used, held)] == [["a.wav"], ["b.wav"]]
+
+
+def test_a_run_from_before_a_nested_setting_existed_resumes(trained, tmp_path):
+    path = trained("fast", pause_at=3) / "run.json"
+    stored = json.loads(path.read_text())
+    del stored["losses"]["flow"], stored["converter"]
+    path.write_text(json.dumps(stored))
+    assert len(log_of(trained("fast"))) == 6

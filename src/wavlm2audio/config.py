@@ -120,6 +120,8 @@ class ConverterSizes(Settings):
     width: int = Field(default=256, ge=8)
     blocks: NonNegativeInt = 3
     flow_blocks: PositiveInt = 4
+    # The cosine at which knn takes half from matched frames. It depends on the layer matched.
+    half_trusted: float = 0.4
 
 
 class ConverterConfig(ConverterSizes):

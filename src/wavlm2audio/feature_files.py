@@ -17,7 +17,6 @@ from wavlm2audio.files import atomic
 from wavlm2audio.nn.encoder import HOP
 
 FORMAT = 1
-SUFFIXES = (".safetensors", ".npy")
 _HEADER_BYTES = 8184
 
 

@@ -1,5 +1,6 @@
 """Finding inputs, naming outputs and writing them without harm."""
 
+import errno
 import os
 import uuid
 from collections import Counter
@@ -10,6 +11,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from wavlm2audio.errors import InputError
+
+
+def is_full_disk(error: Exception) -> bool:
+    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -28,6 +33,10 @@ def atomic(path: Path, *, durable: bool = False) -> Iterator[Path]:
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
         scratch.replace(path)
+    except OSError as error:
+        if is_full_disk(error):  # Named as the user knows it, not by its scratch name.
+            raise OSError(error.errno, f"Cannot write {path}: {error.strerror}") from error
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -1,12 +1,11 @@
 """Runs one job over many files, so that a bad file costs only itself."""
 
-import errno
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import typer
 
-from wavlm2audio import progress
+from wavlm2audio import files, progress
 from wavlm2audio.audio import RATE, Samples
 from wavlm2audio.errors import InputError
 from wavlm2audio.runtime import Runtime
@@ -37,8 +36,8 @@ def each_file(
         try:
             job(source, target, watch)
         except (InputError, OSError) as error:
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise InputError(f"Cannot write {target}: {error}") from error
+            if files.is_full_disk(error):  # Every other file would fail too.
+                raise
             named = str(source) in str(error)
             progress.console.print(f"Error: {error}" if named else f"Error: {source}: {error}")
             return True

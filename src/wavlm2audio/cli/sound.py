@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+_FEATURE_SUFFIXES = (".safetensors", ".npy")
+
 
 @app.command(
     epilog="Examples:\n\nwavlm2audio reconstruct speech.mp3 -o rebuilt.wav\n\n"
@@ -59,12 +61,14 @@ def encode(
     precision: Precision = "auto",
 ) -> None:
     """Write the features of speech, at 50 frames a second."""
-    from wavlm2audio import audio, feature_files, files
+    from wavlm2audio import audio, files
+
+    writes = [".npy"] if bare else _FEATURE_SUFFIXES
+    pairs = files.plan(inputs, output, reads=audio.SUFFIXES, writes=writes)
+    from wavlm2audio import feature_files
     from wavlm2audio.cli.batch import each_file
     from wavlm2audio.vocoder import Vocoder
 
-    writes = [".npy"] if bare else feature_files.SUFFIXES
-    pairs = files.plan(inputs, output, reads=audio.SUFFIXES, writes=writes)
     vocoder = Vocoder.load(model, device=device, precision=precision, encoder=encoder)
     vocoder.load_encoder()
 
@@ -86,11 +90,12 @@ def decode(
     precision: Precision = "auto",
 ) -> None:
     """Turn feature files, bare arrays or stacks of hidden states into speech."""
-    from wavlm2audio import audio, feature_files, files
+    from wavlm2audio import audio, files
+
+    pairs = files.plan(inputs, output, reads=_FEATURE_SUFFIXES, writes=list(audio.FORMATS))
     from wavlm2audio.cli.batch import each_file
     from wavlm2audio.vocoder import Vocoder
 
-    pairs = files.plan(inputs, output, reads=feature_files.SUFFIXES, writes=list(audio.FORMATS))
     vocoder = Vocoder.load(model, device=device, precision=precision)
 
     def job(source: Path, target: Path, watch: "Watch") -> None:

@@ -13,20 +13,20 @@ from torch import Tensor
 from wavlm2audio import audio as audio_io
 from wavlm2audio import encoders, files, loudness, pipeline
 from wavlm2audio.audio import RATE, Samples
-from wavlm2audio.config import CHUNK_FRAMES, FRAME_RATE, OVERLAP_FRAMES, Method, Precision
-from wavlm2audio.conversion import flow, knn, linear, voice
+from wavlm2audio.config import CHUNK_FRAMES, Method, Precision
+from wavlm2audio.conversion import voice
 from wavlm2audio.conversion.model import ConverterModel
+from wavlm2audio.conversion.session import Session, Target
 from wavlm2audio.conversion.speaker import Speech
 from wavlm2audio.conversion.voice import Voice
 from wavlm2audio.errors import InputError
-from wavlm2audio.nn import harmonic
 from wavlm2audio.nn.encoder import HOP, Encoder
 from wavlm2audio.runtime import Runtime
 
 Reference = Voice | str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | tuple[Any, float]
 
-_MEMORY_FRAMES = 60 * FRAME_RATE  # How much of the source describes its speaker.
-_SEAM = OVERLAP_FRAMES * HOP // 2
+
+_KNN_SECONDS = 5
 
 
 class Converter:
@@ -37,7 +37,7 @@ class Converter:
     def __init__(self, model: ConverterModel, encoder: Encoder, runtime: Runtime) -> None:
         self.model, self.encoder = model.to(runtime.device).eval(), encoder.to(runtime.device)
         self.runtime = runtime
-        self._targets: WeakKeyDictionary[Voice, Speech] = WeakKeyDictionary()
+        self._targets: WeakKeyDictionary[Voice, Target] = WeakKeyDictionary()
 
     @classmethod
     def load(
@@ -103,10 +103,17 @@ class Converter:
         if (known := self.voice(to)) not in self._targets:
             self._targets[known] = self._describe(known)
         method = best_method(known.seconds) if method == "auto" else method
-        conversion = _Conversion(self, self._targets[known], method, strength, seed)
-        return pipeline.join_audio(map(conversion, pipeline.split_audio(blocks)))
+        session = Session(self.model, self._targets[known], method, strength, seed)
 
-    def states(self, prepared: Samples) -> Tensor:
+        def converted(chunk: Samples) -> Samples:
+            prepared, level = pipeline.encoder_input(chunk)
+            samples = session(self._states(prepared))[: len(chunk)].cpu().numpy()
+            gain = level / max(loudness.rms(samples), loudness.SILENCE)
+            return loudness.limit(samples * np.float32(gain))
+
+        return pipeline.join_audio(map(converted, pipeline.split_audio(blocks)))
+
+    def _states(self, prepared: Samples) -> Tensor:
         with self.runtime.autocast():
             audio = torch.tensor(prepared[None], device=self.runtime.device)
             states: Tensor = self.encoder(audio, aligned=True)[:, 0]
@@ -115,55 +122,17 @@ class Converter:
     def _encode(self, speech: Samples) -> Voice:
         frames = speech.reshape(-1, HOP)
         parts = np.array_split(frames, max(1, round(len(frames) / CHUNK_FRAMES)))
-        states = [self.states(pipeline.encoder_input(p.ravel())[0]).half().cpu() for p in parts]
+        states = [self._states(pipeline.encoder_input(p.ravel())[0]).half().cpu() for p in parts]
         return Voice(speech, torch.cat(states, 1), self.model.config.encoder)
 
-    def _describe(self, known: Voice) -> Speech:
+    def _describe(self, known: Voice) -> Target:
         parts = (part.to(self.runtime.device) for part in known.states.split(CHUNK_FRAMES, 1))
-        return Speech.joined(list(map(self.model.speech, parts)))
+        return Target.of(Speech.joined(list(map(self.model.speech, parts))), self.model)
 
 
 def best_method(seconds: float) -> Method:
     """By measurement on validation speakers: docs/converting.md."""
-    return "flow"
-
-
-class _Conversion:
-    """Converts one recording's chunks in turn, and remembers its speaker and its pulses' phase."""
-
-    def __init__(
-        self, converter: Converter, target: Speech, method: Method, strength: float, seed: int
-    ) -> None:
-        self.converter, self.model = converter, converter.model
-        self.target, self.method, self.strength = target, method, strength
-        self.random = torch.Generator().manual_seed(seed % 2**63)
-        self.heard: list[Speech] = []
-        self.seam_phase: float | None = None
-
-    @torch.no_grad()
-    def __call__(self, chunk: Samples) -> Samples:
-        prepared, level = pipeline.encoder_input(chunk)
-        states = self.converter.states(prepared)
-        source = self.model.speech(states)
-        speaker = Speech.joined([*self.heard, source]).last(_MEMORY_FRAMES)
-        self.heard = [speaker]
-        sound = torch.lerp(source.sound, self._sound(source, speaker), self.strength)
-        contour = source.contour.lerp(self.target.intone(source.contour, speaker), self.strength)
-        made = self.model.decoder(sound[None], contour[None], self._phase(contour))
-        samples = made[0, : len(chunk)].cpu().numpy()
-        return loudness.limit(samples * np.float32(level / max(loudness.rms(samples), 1e-9)))
-
-    def _sound(self, source: Speech, speaker: Speech) -> Tensor:
-        if self.method == "flow":
-            return flow.convert(source, speaker, self.target, self.model.flow, self.random)
-        return {"knn": knn, "linear": linear}[self.method].convert(source, speaker, self.target)  # type: ignore[no-any-return]
-
-    def _phase(self, contour: Tensor) -> float:
-        """Puts the pulses in step with the last chunk's where the two are cross-faded."""
-        turns = harmonic.cycles(contour[None])[1][0]
-        phase = 0.0 if self.seam_phase is None else self.seam_phase - float(turns[_SEAM])
-        self.seam_phase = (phase + float(turns[max(0, len(turns) - _SEAM)])) % 1
-        return phase
+    return "knn" if seconds >= _KNN_SECONDS else "linear"
 
 
 def convert(

@@ -1,20 +1,19 @@
-"""Generates the target's frames by flow matching, from what the other two methods propose.
+"""Generates the target's frames by flow matching, in a few steps from noise.
 
-The linear map keeps every phoneme but only part of the voice. Matched frames have the voice, but
-a short reference lacks phonemes. The flow has learned what to take from each.
+The content comes as a smooth outline of the spectrum, and the voice as matched reference frames.
 """
 
 import torch
 from torch import Tensor
 
-from wavlm2audio.conversion import knn, linear, space
-from wavlm2audio.conversion.speaker import Speech
+from wavlm2audio.conversion import space
+from wavlm2audio.conversion.speaker import Matches, Speech
 from wavlm2audio.nn.flow import Flow
 
 RIPPLES = 16
 CONDITIONS = 2 * RIPPLES + 2 * space.SIZE + 5
 _STEPS = 4
-_TEMPERATURE = 0.7
+_TEMPERATURE = 0.3
 
 
 def outline(centred: Tensor) -> Tensor:
@@ -22,15 +21,13 @@ def outline(centred: Tensor) -> Tensor:
     return torch.unflatten(centred, -1, (2, space.BANDS)) @ space.ripples(RIPPLES).to(centred)
 
 
-def conditions(outlined: Tensor, queries: Tensor, contour: Tensor, target: Speech) -> Tensor:
-    places = knn.nearest(queries, target)
-    closeness = (target.keys[places] @ queries[..., None]).mean(1)
+def conditions(outlined: Tensor, contour: Tensor, target: Speech, matches: Matches) -> Tensor:
     octaves, voicing = contour.unbind(-1)
     parts = [
         outlined.flatten(-2) / 2,
-        target.sound[places].mean(1) - target.mean_sound,
-        target.mean_sound.expand(len(queries), -1),
-        4 * closeness - 2,
+        matches.sound - target.mean_sound,
+        target.mean_sound.expand(len(outlined), -1),
+        4 * matches.closeness - 2,
         (2 * voicing).view(-1, 2),
         (2 * voicing * (octaves - 1.5)).view(-1, 2),
     ]
@@ -38,10 +35,13 @@ def conditions(outlined: Tensor, queries: Tensor, contour: Tensor, target: Speec
 
 
 def convert(
-    source: Speech, speaker: Speech, target: Speech, network: Flow, random: torch.Generator
+    draft: Tensor,
+    contour: Tensor,
+    target: Speech,
+    matches: Matches,
+    network: Flow,
+    random: torch.Generator,
 ) -> Tensor:
-    outlined = outline(linear.convert(source, speaker, target) - target.mean_sound)
-    contour = target.intone(source.contour, speaker)
-    given = conditions(outlined, speaker.as_keys(source.content), contour, target)
-    noise = _TEMPERATURE * torch.randn(source.sound.shape, generator=random).to(given)
+    given = conditions(outline(draft - target.mean_sound), contour, target, matches)
+    noise = _TEMPERATURE * torch.randn(draft.shape, generator=random).to(given)
     return network.sample(noise[None], given[None], _STEPS)[0] + target.mean_sound

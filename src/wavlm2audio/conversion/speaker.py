@@ -3,14 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from wavlm2audio.nn.regression import weighted_covariance
+from wavlm2audio.conversion.transport import Gaussian
+from wavlm2audio.nn.layers import linear
 
 _SYLLABLE_FRAMES = 11
+_NEIGHBOURS = 4
+
+
+class Matches(NamedTuple):
+    """For each frame, means over its nearest frames of another speaker."""
+
+    sound: Tensor
+    closeness: Tensor  # (frames, 1): the cosine.
+    places: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +34,6 @@ class Speech:
     def joined(cls, parts: Sequence["Speech"]) -> "Speech":
         fields = zip(*((part.content, part.sound, part.contour) for part in parts), strict=True)
         return cls(*map(torch.cat, fields))
-
-    def last(self, frames: int) -> "Speech":
-        return Speech(self.content[-frames:], self.sound[-frames:], self.contour[-2 * frames :])
 
     @cached_property
     def weights(self) -> Tensor:
@@ -46,8 +54,8 @@ class Speech:
         return self.weights @ self.sound
 
     @cached_property
-    def covariance(self) -> Tensor:
-        return weighted_covariance(self.sound, self.weights)
+    def gaussian(self) -> Gaussian:
+        return Gaussian.of(self.sound, self.weights)
 
     @cached_property
     def keys(self) -> Tensor:
@@ -57,6 +65,10 @@ class Speech:
         """Unit vectors without this speaker's mean, so that they compare across speakers."""
         return functional.normalize(content - self.mean_content, dim=-1)
 
+    def match(self, queries: Tensor) -> Matches:
+        cosines, places = linear(queries, self.keys).topk(min(_NEIGHBOURS, len(self.keys)))
+        return Matches(self.sound[places].mean(1), cosines.mean(1, keepdim=True), places)
+
     @cached_property
     def pitch(self) -> tuple[Tensor, Tensor]:
         """The median and the interquartile range, in octaves."""
@@ -65,9 +77,10 @@ class Speech:
         low, median, high = voiced.quantile(torch.tensor([0.25, 0.5, 0.75]).to(voiced))
         return median, high - low
 
-    def intone(self, contour: Tensor, speaker: "Speech") -> Tensor:
+    def intone(self, speaker: "Speech") -> Tensor:
         """That speaker's contour, moved into this one's range."""
         (old, old_range), (new, new_range) = speaker.pitch, self.pitch
+        contour = speaker.contour
         scale = ((new_range + 0.1) / (old_range + 0.1)).clamp(0.7, 1.4)
         octaves = ((contour[:, 0] - old) * scale + new).clamp(0, 3.5)
         return torch.stack([octaves, contour[:, 1]], -1)

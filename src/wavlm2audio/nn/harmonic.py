@@ -73,7 +73,7 @@ def cycles(contour: Tensor) -> tuple[Tensor, Tensor]:
     return period, period.to(exact).reciprocal().cumsum(-1)
 
 
-def _pulses(contour: Tensor, phase: float) -> Tensor:
+def pulses(contour: Tensor, phase: float = 0) -> Tensor:
     period, turns = cycles(contour)
     turns = turns + phase
     angle = math.pi * ((turns - turns.round()).float() * period).abs() + 1e-6
@@ -89,7 +89,8 @@ class Synthesiser(nn.Module):
         self.steps, self.norm = stack(fine, 1), nn.LayerNorm(fine)
         self.exit = small(Linear(fine, sum(_KNOTS)))
 
-    def predict(self, features: Tensor, contour: Tensor, phase: float = 0) -> Filter:
+    def envelope(self, features: Tensor, contour: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-envelope, and the logit of its periodic share."""
         batch, frames, _ = features.shape
         octaves, voicing = contour[..., :1], contour[..., 1:]
         angles = octaves * torch.arange(1, _TONES + 1, device=contour.device)
@@ -101,22 +102,25 @@ class Synthesiser(nn.Module):
             envelope, periodic = (
                 knots @ _constant(_spread(knots.shape[-1]), x) for knots in (envelope, periodic)
             )
-            share = (2 * periodic + 5 * voicing - 3).sigmoid()
-            return Filter((2 * envelope).clamp(max=7), share, _pulses(contour, phase))
+            return (2 * envelope).clamp(max=7), 2 * periodic + 5 * voicing - 3
+
+    def predict(self, features: Tensor, contour: Tensor) -> Filter:
+        envelope, periodic = self.envelope(features, contour)
+        return Filter(envelope, periodic.sigmoid(), pulses(contour))
 
     def render(self, shape: Filter) -> Tensor:
-        envelope, periodic, pulses = shape
+        envelope, periodic, source = shape
         with torch.autocast(envelope.device.type, enabled=False):
             places = torch.arange(envelope.shape[1] * stft.STEP, device=envelope.device)
             noise = _unit_spectrum(_constant(_noise(), envelope)[places % len(_noise())][None])
             angle = envelope.detach() @ _constant(_minimum_phase(), envelope)
-            (real, imaginary), cos, sin = pulses.unbind(-1), angle.cos(), angle.sin()
+            (real, imaginary), cos, sin = source.unbind(-1), angle.cos(), angle.sin()
             delayed = torch.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], -1)
             gain = envelope.exp()
             spectrum = stft.scaled(delayed, gain * (periodic + 1e-6).sqrt())
             spectrum = spectrum + stft.scaled(noise, gain * (1 - periodic + 1e-6).sqrt())
             return stft.synthesise(spectrum) * self.level
 
-    def forward(self, features: Tensor, contour: Tensor, phase: float = 0) -> Tensor:
+    def forward(self, features: Tensor, contour: Tensor) -> Tensor:
         """(batch, frames, inputs) and its contour to (batch, 320 frames)."""
-        return self.render(self.predict(features, contour, phase))
+        return self.render(self.predict(features, contour))

@@ -42,8 +42,3 @@ def whitener(rows: Tensor, *, strength: float, floor: float) -> Tensor:
     """A symmetric matrix that gives centred rows unit variance, and decorrelates them if 1."""
     matrix = covariance_power(rows, -strength / 2, floor)
     return matrix / ((rows - rows.mean(0)) @ matrix).square().mean().sqrt().clamp(min=1e-6)
-
-
-def weighted_covariance(rows: Tensor, weights: Tensor) -> Tensor:
-    centred = (rows - weights @ rows) * weights[:, None].sqrt()
-    return centred.T @ centred

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from wavlm2audio.config import FRAME_RATE
 from wavlm2audio.files import atomic
@@ -56,7 +56,7 @@ class CacheWriter:
         for index, name in enumerate(self.frozen.names):
             tensors[name] = torch.cat([clip[index] for clip in states])
         with atomic(_shard(self.folder, start)) as scratch:
-            save_file(tensors, scratch)
+            scratch.write_bytes(save(tensors))
 
 
 def _shard(folder: Path, piece: int) -> Path:

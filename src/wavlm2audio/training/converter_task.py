@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from wavlm2audio.config import ConverterConfig, EncoderConfig
-from wavlm2audio.conversion import flow, knn, space
+from wavlm2audio.conversion import flow, space
 from wavlm2audio.conversion.model import ConverterModel
 from wavlm2audio.conversion.speaker import Speech
 from wavlm2audio.corpus.manifest import Clip
@@ -70,9 +70,9 @@ class ConverterTask(Task):
             target = replace(target, sound=target.sound + whole.mean_sound - target.mean_sound)
             source = model.speech(states, contour[index])
             queries, outlined = _disguised(source, whole, targets[index - 1])
-            given = flow.conditions(outlined, queries, contour[index], target)
-            matched = target.sound[knn.nearest(queries, target)].mean(1)
-            rows.append((matched, given, target.mean_sound[None]))
+            matches = target.match(queries)
+            given = flow.conditions(outlined, contour[index], target, matches)
+            rows.append((matches.sound, given, target.mean_sound[None]))
         return tuple(map(torch.stack, zip(*rows, strict=True)))  # type: ignore[return-value]
 
     def losses(
@@ -126,9 +126,9 @@ def _disguised(source: Speech, whole: Speech, stranger: Speech) -> tuple[Tensor,
     Nobody else says the same words in the corpus, so its own would give the voice away.
     """
     keys = whole.as_keys(source.content)
-    places = knn.nearest(keys, stranger)
-    queries = functional.normalize(keys + stranger.keys[places].mean(1), dim=-1)
-    borrowed = stranger.sound[places].mean(1) - stranger.mean_sound
+    matches = stranger.match(keys)
+    queries = functional.normalize(keys + stranger.keys[matches.places].mean(1), dim=-1)
+    borrowed = matches.sound - stranger.mean_sound
     sound = torch.lerp(source.sound - whole.mean_sound, borrowed, 0.35 * float(torch.rand(())))
     warp = space.warp(_WARPS[int(torch.randint(len(_WARPS), ()))])
     outlined = flow.outline(space.on_bands(sound, warp))

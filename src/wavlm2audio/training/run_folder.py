@@ -1,5 +1,6 @@
 """A run on disk: its settings, checkpoint, log and curves."""
 
+import io
 import json
 import math
 import shutil
@@ -72,8 +73,9 @@ class RunFolder:
                 shutil.copyfile(source, scratch)
 
     def save(self, state: Mapping[str, Any]) -> None:
-        with files.atomic(self.checkpoint, durable=True) as scratch, scratch.open("wb") as file:
-            torch.save(state, file)
+        torch.save(state, buffer := io.BytesIO())  # On a file, it would garble a full disk's error.
+        with files.atomic(self.checkpoint, durable=True) as scratch:
+            scratch.write_bytes(buffer.getbuffer())
 
     def load(self) -> dict[str, Any] | None:
         if not self.checkpoint.exists():

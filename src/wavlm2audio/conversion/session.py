@@ -1,0 +1,84 @@
+"""One recording's conversion, a chunk at a time."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from wavlm2audio.config import OVERLAP_FRAMES, Method
+from wavlm2audio.conversion import flow, knn, linear
+from wavlm2audio.conversion.model import ConverterModel
+from wavlm2audio.conversion.speaker import Speech
+from wavlm2audio.conversion.transport import Gaussian, transport
+from wavlm2audio.nn import harmonic
+from wavlm2audio.nn.encoder import HOP
+
+_SEAM = OVERLAP_FRAMES * HOP // 2
+# A decoder trained by regression is a little flat, and its training favours pulses over breath.
+_CONTRAST, _BREATH = 1.12, 1.0
+
+
+def _step_weights(speech: Speech) -> Tensor:
+    return speech.weights.repeat_interleave(2) / 2
+
+
+@dataclass(frozen=True)
+class Target:
+    speech: Speech
+    envelopes: Gaussian  # What the decoder makes of the target's own frames.
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, speech: Speech, model: ConverterModel) -> "Target":
+        envelopes = model.decoder.envelope(speech.sound[None], speech.contour[None])[0][0]
+        return cls(speech, Gaussian.of(envelopes, _step_weights(speech)))
+
+
+class Session:
+    """Remembers the chunk with the most speech, to steady what it estimates of the speaker."""
+
+    def __init__(
+        self, model: ConverterModel, target: Target, method: Method, strength: float, seed: int
+    ) -> None:
+        self.model, self.target, self.method, self.strength = model, target, method, strength
+        self.random = torch.Generator().manual_seed(seed % 2**63)
+        self.context: list[Speech] = []
+        self.seam_phase: float | None = None
+
+    @torch.no_grad()
+    def __call__(self, states: Tensor) -> Tensor:
+        """(layers, frames, width) to samples."""
+        chunk, decoder = self.model.speech(states), self.model.decoder
+        source = Speech.joined([*self.context, chunk])
+        self.context = [max([*self.context, chunk], key=lambda s: float(s.contour[:, 1].sum()))]
+        wanted = self.target.speech.intone(source)
+        sound = source.sound.lerp(self._sound(source, wanted), self.strength)
+        contour = source.contour.lerp(wanted, self.strength)
+        envelope, periodic = (part[0] for part in decoder.envelope(sound[None], contour[None]))
+        moved = transport(
+            envelope, _step_weights(source), self.target.envelopes, contrast=_CONTRAST
+        )
+        own = slice(-len(chunk.contour), None)
+        shape = harmonic.Filter(
+            envelope.lerp(moved, self.strength)[None, own],
+            (periodic[None, own] - _BREATH).sigmoid(),
+            harmonic.pulses(contour[None, own], self._phase(contour[own])),
+        )
+        return decoder.render(shape)[0]
+
+    def _sound(self, source: Speech, contour: Tensor) -> Tensor:
+        target = self.target.speech
+        matches = target.match(source.keys)
+        if self.method == "linear":
+            return linear.convert(source, target, matches)
+        draft = knn.convert(source, target, matches, self.model.config.half_trusted)
+        if self.method == "knn":
+            return draft
+        return flow.convert(draft, contour, target, matches, self.model.flow, self.random)
+
+    def _phase(self, contour: Tensor) -> float:
+        """Puts the pulses in step with the last chunk's where the two are cross-faded."""
+        turns = harmonic.cycles(contour[None])[1][0]
+        phase = 0.0 if self.seam_phase is None else self.seam_phase - float(turns[_SEAM])
+        self.seam_phase = (phase + float(turns[max(0, len(turns) - _SEAM)])) % 1
+        return phase

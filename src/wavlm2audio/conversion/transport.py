@@ -1,0 +1,42 @@
+"""Optimal transport between two sets of frames, each taken as a Gaussian."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_SHRINKAGE = 0.05
+_ENOUGH_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    mean: Tensor
+    covariance: Tensor
+
+    @classmethod
+    def of(cls, rows: Tensor, weights: Tensor) -> "Gaussian":
+        mean = weights @ rows
+        centred = (rows - mean) * weights[:, None].sqrt()
+        return cls(mean, centred.T @ centred)
+
+
+def _roots(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    values, axes = torch.linalg.eigh(matrix)
+    return (axes * values.sqrt()) @ axes.T, (axes * values.rsqrt()) @ axes.T
+
+
+def monge_map(start: Tensor, end: Tensor) -> Tensor:
+    """The matrix that gives rows of one covariance the other, and moves them least."""
+    start, end = (x.cpu().double() for x in (start, end))
+    floor = (_SHRINKAGE * end.diagonal().mean() + 1e-6) * torch.eye(len(end))
+    root, inverse_root = _roots(start + floor)
+    return (inverse_root @ _roots(root @ (end + floor) @ root)[0] @ inverse_root).float()
+
+
+def transport(rows: Tensor, weights: Tensor, goal: Gaussian, *, contrast: float = 1) -> Tensor:
+    """A word or two is moved only part of the way: its own spread is that of a few phonemes."""
+    own = Gaussian.of(rows, weights)
+    matrix = monge_map(own.covariance, goal.covariance).to(rows)
+    moved = contrast * (rows - own.mean) @ matrix + goal.mean
+    return rows.lerp(moved, min(1, 1 / float(weights.square().sum()) / _ENOUGH_ROWS))

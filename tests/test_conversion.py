@@ -1,0 +1,254 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.spatial
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
+from support import RATE, decibels, fail, log_of, relative_error, stoi, succeed
+
+import wavlm2audio
+from wavlm2audio import Converter, InputError, audio, checkpoint
+from wavlm2audio.conversion import space, transport, voice
+from wavlm2audio.conversion.pauses import without_long_pauses
+from wavlm2audio.conversion.speaker import Speech
+from wavlm2audio.evaluation import listeners, pitch
+from wavlm2audio.nn import harmonic
+from wavlm2audio.nn.flow import Flow
+from wavlm2audio.nn.pitch import LOWEST, hertz
+from wavlm2audio.training import pitch_labels
+
+METHODS = ["knn", "linear", "flow"]
+
+
+@pytest.fixture(scope="module")
+def converter():
+    return Converter.load(device="cpu")
+
+
+@pytest.fixture(scope="module")
+def deep(speech):
+    """The demo's voice, lower and slower."""
+    return audio.resample(speech, RATE * 0.75)
+
+
+@pytest.fixture(scope="module")
+def deep_voice(converter, deep):
+    return converter.voice((deep, RATE))
+
+
+def median_pitch(samples):
+    found = pitch.track(samples)
+    return np.median(found.hertz[found.voiced])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_voice_changes_and_the_rest_stays(converter, speech, deep, deep_voice, method):
+    made = converter.convert(speech, RATE, deep_voice, method=method)
+    assert len(made) == len(speech)
+    assert decibels(made) == pytest.approx(decibels(speech), abs=0.2)
+    assert median_pitch(made) == pytest.approx(median_pitch(deep), rel=0.06)
+    before, after = pitch.track(speech), pitch.track(made)
+    shifts = np.log2(after.hertz / before.hertz)[before.voiced & after.voiced]
+    assert np.mean(np.abs(shifts - np.median(shifts)) < 1 / 12) > 0.85
+    own, source, target = (listeners.voice_print([x]) for x in (made, speech, deep))
+    assert own @ target > own @ source
+
+
+def test_strength_moves_from_the_source_to_the_target(converter, speech, deep_voice):
+    made = [converter.convert(speech, RATE, deep_voice, strength=s) for s in (0, 0.5, 1)]
+    low, middle, high = map(median_pitch, made[::-1])
+    assert high == pytest.approx(median_pitch(speech), rel=0.03)
+    assert middle == pytest.approx((low * high) ** 0.5, rel=0.03)
+    assert stoi(speech, made[0]) > max(0.88, stoi(speech, made[2]) + 0.1)
+    for strength in (-0.1, 1.1, float("nan")):
+        with pytest.raises(InputError, match="from 0 to 1"):
+            converter.convert(speech, RATE, deep_voice, strength=strength)
+
+
+def test_the_seed_decides_the_flow(converter, speech, deep_voice):
+    first, again, other = (
+        converter.convert(speech[:RATE], RATE, deep_voice, method="flow", seed=seed)
+        for seed in (1, 1, 2)
+    )
+    assert np.array_equal(first, again)
+    assert relative_error(other, first) > 0.01
+
+
+def test_five_seconds_of_reference_give_intelligible_speech(converter, shared):
+    import jiwer
+
+    clips = sorted((shared / "speech/train/librispeech").rglob("*.opus"))
+    source, reference = audio.read(clips[0])[: 8 * RATE], audio.read(clips[-1])[: 5 * RATE]
+    made = converter.convert(source, RATE, (reference, RATE))
+    said, heard = (listeners.transcribe(x, "whisper-base", "en")[0] for x in (source, made))
+    assert jiwer.cer(said, heard) < 0.2
+
+
+@pytest.mark.parametrize("hiss", [0, 1e-4, 2e-3])
+def test_a_references_silence_is_ignored(converter, speech, deep, deep_voice, hiss):
+    pause = hiss * np.random.default_rng(0).standard_normal(40 * RATE, np.float32)
+    padded = converter.voice((np.concatenate([pause, deep, pause]), RATE))
+    assert padded.seconds == pytest.approx(deep_voice.seconds, abs=0.8)
+    plain, other = (converter.convert(speech, RATE, v) for v in (deep_voice, padded))
+    assert listeners.voice_print([plain]) @ listeners.voice_print([other]) > 0.95
+    assert not len(without_long_pauses(pause))
+    with pytest.raises(InputError, match=r"0\.0 s of speech"):
+        converter.voice((pause, RATE))
+
+
+def test_an_endless_reference_is_read_only_so_far(speech):
+    read = []
+
+    def endless():
+        while True:
+            read.append(len(speech))
+            yield speech
+
+    assert len(voice.gather_speech([endless()])) == voice.MOST_SECONDS * RATE
+    assert sum(read) < 3 * voice.MOST_SECONDS * RATE
+
+
+def test_long_input_streams_without_seams(converter, speech, deep_voice):
+    blocks, fed = np.array_split(np.resize(speech, 31 * RATE), 31), []
+    stream = converter.convert_stream((fed.append(b) or b for b in blocks), deep_voice, strength=0)
+    first = next(stream)
+    assert len(fed) < 31
+    made, source = np.concatenate([first, *stream]), np.concatenate(blocks)
+    assert len(made) == len(source)
+    seam = slice(9 * RATE, int(10.4 * RATE))
+    assert stoi(source[seam], made[seam]) > 0.85
+    assert decibels(made[seam]) == pytest.approx(decibels(source[seam]), abs=2)
+
+
+@settings(max_examples=12, deadline=None, derandomize=True)
+@given(
+    st.sampled_from([1, 2, 319, 320, 321, 700]) | st.integers(1, 12_000),
+    st.sampled_from([8_000, 16_000, 44_100]),
+    st.sampled_from([0, 1e-4, 1]),
+    st.sampled_from(METHODS),
+)
+def test_any_length_rate_and_level(converter, speech, deep_voice, length, rate, gain, method):
+    source = gain * speech[RATE : RATE + length + 2 * (rate > RATE)]
+    made = converter.convert(source, rate, deep_voice, method=method)
+    assert abs(len(made) - len(source) * RATE / rate) <= 1
+    assert np.abs(made).max() <= min(1, 30 * gain + 1e-6)
+
+
+def test_a_saved_voice_is_the_same_as_its_recordings(tmp_path, speech, deep):
+    source, folder, saved = tmp_path / "in.wav", tmp_path / "marie", tmp_path / "Marie.VOICE"
+    audio.write(source, speech[: 2 * RATE])
+    for index, part in enumerate(np.array_split(deep, 2)):
+        audio.write(folder / f"{index}.flac", part)
+    succeed("save-voice", folder, "-o", saved)
+    succeed("convert", source, "--to", folder, "-o", tmp_path / "a.wav")
+    wavlm2audio.convert(source, saved, tmp_path / "b.wav")
+    assert (tmp_path / "a.wav").read_bytes() == (tmp_path / "b.wav").read_bytes()
+
+    assert "also an input" in fail("convert", source, "--to", folder, "-o", folder / "0.flac")
+    with pytest.raises(InputError, match="also an input"):
+        wavlm2audio.convert(source, folder, folder / "0.flac")
+    assert "must end in .voice" in fail("save-voice", folder, "-o", source)
+    assert "only reference" in fail("convert", source, "--to", saved, "--to", folder, "-o", folder)
+
+
+def test_voice_files_outlive_their_encoder_and_damage_is_named(converter, deep_voice, tmp_path):
+    path = tmp_path / "a.voice"
+    other = deep_voice.encoder.model_copy(update={"fingerprint": "other"})
+    replace(deep_voice, encoder=other, states=deep_voice.states * 0).save(path)
+    assert torch.equal(converter.voice(path).states, deep_voice.states)
+
+    whole, tensors = path.read_bytes(), load_file(path)
+    save_file(tensors, tmp_path / "b.voice", {"wavlm2audio.voice": json.dumps({"format": 2})})
+    with pytest.raises(InputError, match="Upgrade"):
+        converter.voice(tmp_path / "b.voice")
+    for size in (0, 5, 200, len(whole) - 1):
+        (cut := tmp_path / f"{size}.voice").write_bytes(whole[:size])
+        with pytest.raises(InputError, match="damaged"):
+            converter.voice(cut)
+
+
+def test_a_truncated_converter_is_named(tmp_path):
+    folder = shutil.copytree(checkpoint.BUNDLED / "converter", tmp_path / "model")
+    for name in ("model.safetensors", "converter.json"):
+        (folder / name).write_bytes((folder / name).read_bytes()[:-9])
+        with pytest.raises(InputError, match=name):
+            Converter.load(folder)
+
+
+def test_knn_finds_what_scipy_does():
+    source, target = (
+        Speech(torch.randn(n, 24) + 3, torch.randn(n, space.SIZE), torch.zeros(2 * n, 2))
+        for n in (30, 200)
+    )
+    centred = (side.content - side.mean_content for side in (source, target))
+    nearest = scipy.spatial.distance.cdist(*centred, "cosine").argsort(1)[:, :4]
+    wanted = target.sound.numpy()[nearest].mean(1)
+    assert relative_error(target.match(source.keys).sound, wanted) < 1e-5
+
+
+def test_transport_is_the_monge_map(monkeypatch):
+    monkeypatch.setattr(transport, "_SHRINKAGE", 0)
+    start, end = (torch.randn(8, 50).cov() for _ in range(2))
+    wanted = np.linalg.inv(start.numpy()) @ scipy.linalg.sqrtm(start.numpy() @ end.numpy())
+    assert relative_error(transport.monge_map(start, end), wanted) < 1e-3
+
+
+def test_the_flow_learns_both_modes_and_not_their_mean():
+    flow = Flow(1, 1, width=32, blocks=1)
+    optimiser = torch.optim.Adam(flow.parameters())
+    for step in range(250):
+        optimiser.param_groups[0]["lr"] = 1e-2 * (1 - step / 250)
+        centres = torch.randn(256, 1, 1)
+        optimiser.zero_grad()
+        flow.loss(centres + 2 * torch.randn(256, 1, 1).sign(), centres).backward()
+        optimiser.step()
+    with torch.no_grad():
+        made = flow.sample(torch.randn(500, 1, 1), torch.ones(500, 1, 1), 16) - 1
+    assert 0.3 < (made > 0).float().mean() < 0.7
+    assert (made.abs() - 2).abs().median() < 0.4
+
+
+@pytest.mark.parametrize("wanted", [70, 123, 220, 440])
+def test_pulses_and_pitch_labels_agree_with_crepe(wanted):
+    contour = torch.tensor([np.log2(wanted / LOWEST), 1]).float().expand(1, 100, 2)
+    synthesiser = harmonic.Synthesiser(4, width=8, blocks=0, level=0.05)
+    pulses = harmonic.pulses(contour)
+    envelope = torch.linspace(3.5, -2, 257).expand(1, 100, -1)
+    made = synthesiser.render(harmonic.Filter(envelope, torch.ones_like(envelope), pulses))
+    assert median_pitch(made[0].numpy()) == pytest.approx(wanted, rel=0.02)
+    octaves, voicing = pitch_labels.track(made)[0, 5:-5].unbind(-1)
+    assert hertz(octaves).numpy() == pytest.approx(wanted, rel=0.01)
+    assert voicing.min() > 0.9
+    assert pitch_labels.track(0.05 * torch.randn(1, RATE))[..., 1].mean() < 0.3
+
+
+def test_a_converter_trains_resumes_and_converts(encoder_folder, speech, corpus, tmp_path):
+    from wavlm2audio.training.recipe import load_recipe
+    from wavlm2audio.training.run import train
+
+    for speaker, speed in enumerate((0.8, 1, 1.1)):
+        for clip in range(2):
+            samples = np.resize(audio.resample(speech[clip * RATE :], RATE * speed), 8 * RATE)
+            audio.write(tmp_path / f"data/{speaker}/{clip}.wav", samples)
+    sizes = {"reader_width": 16, "width": 16, "blocks": 1, "flow_blocks": 1}
+    changes = {"encoder": str(encoder_folder), "layers": "0,2", "converter": sizes, "steps": 12}
+    changes |= {"batch_size": 2, "crop_frames": 16, "warmup_steps": 10, "ramp_steps": 1}
+    recipe = load_recipe("converter", changes | {"validation_clips": 1, "precision": "float32"})
+    train(recipe, tmp_path / "data", tmp_path / "whole")
+    for pause in (5, None):
+        train(recipe, tmp_path / "data", tmp_path / "paused", pause_at=pause)
+    whole, paused = (tmp_path / name / "model/model.safetensors" for name in ("whole", "paused"))
+    assert whole.read_bytes() == paused.read_bytes()
+    log = log_of(tmp_path / "whole")
+    assert log[-1]["bands"] < log[0]["bands"]
+    assert {"flow", "pitch", "adversarial"} <= log[-1].keys()
+    made = Converter.load(tmp_path / "whole").convert(speech, RATE, tmp_path / "data/0")
+    assert decibels(made) == pytest.approx(decibels(speech), abs=0.2)
+    with pytest.raises(InputError, match="speakers with 15 s"):
+        train(recipe, corpus, tmp_path / "short")
