@@ -102,6 +102,14 @@ def test_a_references_silence_is_ignored(converter, speech, deep, deep_voice, hi
         converter.voice((pause, RATE))
 
 
+def test_mains_hum_is_not_taken_for_the_voices_pitch(converter, speech):
+    gaps = np.concatenate([np.pad(part, 3000) for part in np.array_split(speech, 30)])
+    time = np.arange(len(gaps)) / RATE
+    hum = sum(0.004 / k**2 * np.sin(2 * np.pi * 60 * k * time) for k in (1, 2, 3))
+    made = converter.convert(speech, RATE, (gaps + hum, RATE))
+    assert median_pitch(made) == pytest.approx(median_pitch(speech), rel=0.08)
+
+
 def test_an_endless_reference_is_read_only_so_far(speech):
     read = []
 

@@ -17,6 +17,7 @@ from wavlm2audio.nn.regression import ridge
 from wavlm2audio.viterbi import best_path
 
 CONFIG = "converter.json"
+_VOICED_DB = 38  # How far under the loudest step a voice may be.
 
 
 def _low_layers(states: Tensor) -> Tensor:
@@ -56,17 +57,22 @@ class ConverterModel(nn.Module):
         """(layers, ..., width) to (..., SIZE)."""
         return linear(_low_layers(states) - self.mean, self.axes)
 
-    def contour(self, states: Tensor) -> Tensor:
+    def _contour(self, states: Tensor, sound: Tensor) -> Tensor:
         logits = self.reader(states[:1].float())[0]
-        scores = logits[:, :-1].log_softmax(-1).clamp(min=-8) * logits[:, -1:].sigmoid()
-        path = best_path(scores.cpu().numpy(), step=0.25, leap=12)
-        return pitch.contour_along(logits, torch.from_numpy(path).to(logits.device))
+        # Mains hum has a pitch too, and fills the pauses of many recordings.
+        level = space.vowel_decibels(sound + self.mean_spectrum)
+        voicing = logits[:, -1].sigmoid() * ((level - level.max() + _VOICED_DB) / 2).sigmoid()
+        scores = logits[:, :-1].log_softmax(-1).clamp(min=-8) * voicing[:, None]
+        path = best_path(scores.cpu().numpy(), step=0.1, leap=4)
+        octaves = pitch.octaves_near(logits, torch.from_numpy(path).to(logits.device))
+        return torch.stack([octaves, voicing], -1)
 
     @torch.no_grad()
     def speech(self, states: Tensor, contour: Tensor | None = None) -> Speech:
         """From (layers, frames, width). The pitch is read from them, unless it is given."""
-        contour = self.contour(states) if contour is None else contour
-        return Speech(states[-1].float(), self.sound(states), contour)
+        sound = self.sound(states)
+        contour = self._contour(states, sound) if contour is None else contour
+        return Speech(states[-1].float(), sound, contour)
 
     def save(self, folder: Path, *, half: bool) -> None:
         checkpoint.save(self, self.config, folder / CONFIG, half=half)

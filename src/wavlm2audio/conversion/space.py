@@ -4,6 +4,7 @@ Principal components would go to the waveform's phase, which averaging frames de
 keep the envelope, and a longer or shorter vocal tract is a linear map between them.
 """
 
+import math
 from functools import cache
 
 import numpy as np
@@ -22,6 +23,11 @@ def spectrum(audio: Tensor) -> Tensor:
     """(batch, samples) to the (batch, frames, SIZE) that the space's axes are fitted to."""
     bands = stft.power(stft.analyse(audio)) @ mel_filters(stft.SIZE, BANDS, audio.device)
     return (bands + 1e-7).log().reshape(len(audio), -1, SIZE) / 3
+
+
+def vowel_decibels(spectra: Tensor) -> Tensor:
+    """(frames, SIZE) to each step's level from about 200 Hz to 2 kHz."""
+    return (3 * spectra.reshape(-1, BANDS)[:, 4:36]).logsumexp(-1) * (10 / math.log(10))
 
 
 def on_bands(sound: Tensor, matrix: Tensor) -> Tensor:

@@ -71,11 +71,10 @@ class Speech:
 
     @cached_property
     def pitch(self) -> tuple[Tensor, Tensor]:
-        """The median and the interquartile range, in octaves."""
+        """The median and twice the median deviation, in octaves."""
         octaves, voicing = self.contour.unbind(-1)
         voiced = octaves[voicing >= 0.8 * voicing.max()]
-        low, median, high = voiced.quantile(torch.tensor([0.25, 0.5, 0.75]).to(voiced))
-        return median, high - low
+        return voiced.median(), 2 * (voiced - voiced.median()).abs().median()
 
     def intone(self, speaker: "Speech") -> Tensor:
         """That speaker's contour, moved into this one's range."""

@@ -47,13 +47,12 @@ class PitchReader(nn.Module):
         return logits
 
 
-def contour_along(logits: Tensor, path: Tensor) -> Tensor:
+def octaves_near(logits: Tensor, path: Tensor) -> Tensor:
     """The mean pitch near each step's chosen bin."""
     near = (path[..., None] + torch.arange(-_REACH, _REACH + 1, device=path.device)).clamp(
         0, BINS - 1
     )
-    octaves = (logits.gather(-1, near).softmax(-1) * near).sum(-1) / PER_OCTAVE
-    return torch.stack([octaves, logits[..., -1].sigmoid()], -1)
+    return (logits.gather(-1, near).softmax(-1) * near).sum(-1) / PER_OCTAVE
 
 
 def loss(logits: Tensor, contour: Tensor) -> Tensor:

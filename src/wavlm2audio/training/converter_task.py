@@ -15,11 +15,11 @@ from wavlm2audio.conversion.speaker import Speech
 from wavlm2audio.corpus.manifest import Clip
 from wavlm2audio.errors import InputError
 from wavlm2audio.nn import pitch
-from wavlm2audio.training import losses, pitch_labels
-from wavlm2audio.training.adversary import Adversary
+from wavlm2audio.training import pitch_labels
 from wavlm2audio.training.batches import Batch, Crops
 from wavlm2audio.training.frozen import Frozen
 from wavlm2audio.training.held_out import HeldOut
+from wavlm2audio.training.objective import Objective
 from wavlm2audio.training.recipe import Recipe
 from wavlm2audio.training.spectral_losses import magnitude_losses
 from wavlm2audio.training.task import Part, Task, Validation
@@ -42,10 +42,10 @@ class ConverterTask(Task):
             raise InputError(f"{recipe.init} reads {model.config.encoder}, not {reads}.")
         self.model = model
         rate, muon = recipe.learning_rate, recipe.optimiser == "muon"
-        self.adversary = Adversary(recipe, self.runtime)
-        self.settled_from = self.adversary.settled_from
+        self.objective = Objective("converter", recipe, self.runtime)
+        self.settled_from = self.objective.settled_from
         self.parts = {"converter": Part(model, recipe, self.runtime, rate=rate, muon=muon)}
-        self.parts |= self.adversary.parts
+        self.parts |= self.objective.parts
         self._held = HeldOut(held, frozen)
 
     def prepare(self, crops: Crops) -> None:
@@ -78,7 +78,7 @@ class ConverterTask(Task):
     def losses(
         self, batch: Batch, step: int, progress: float
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        model, weights = self.model, self.recipe.losses.model_dump()
+        model = self.model
         target, states = batch.audio.to(self.runtime.device).float(), batch.states(self.frozen)
         contour = pitch_labels.track(target)
         matched, given, mean = self._examples(batch, contour)
@@ -95,15 +95,7 @@ class ConverterTask(Task):
                 "flow": model.flow.loss(exact - mean, given),
             }
         terms |= magnitude_losses(shape.log_magnitude, target)
-        late = progress >= self.recipe.output_losses_from
-        output = model.decoder.render(shape) if late or self.adversary.judges_at(step) else None
-        if late and output is not None:
-            terms |= losses.on_audio(output, target, weights)
-        verdict = self.adversary(output, target, step)
-        terms |= verdict.terms
-        total = losses.weighted(terms, weights)
-        logged = {"loss": total, **terms, **verdict.own, **verdict.scores}
-        return {"converter": total, **verdict.own}, logged
+        return self.objective(terms, lambda: model.decoder.render(shape), target, step, progress)
 
     @torch.no_grad()
     def validate(self) -> Validation:

@@ -1,6 +1,6 @@
 """Losses on audio. Each is a mean over examples, so a batch can be split between processes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -64,14 +64,6 @@ ON_AUDIO: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "stft": multi_resolution_stft,
     "output_bands": multi_resolution_bands,
 }
-
-
-def on_audio(output: Tensor, target: Tensor, weights: Mapping[str, float]) -> dict[str, Tensor]:
-    return {name: loss(output, target) for name, loss in ON_AUDIO.items() if weights[name]}
-
-
-def weighted(terms: Mapping[str, Tensor], weights: Mapping[str, float]) -> Tensor:
-    return torch.stack([weights[name] * term for name, term in terms.items()]).sum()
 
 
 def discriminator_hinge(real: Activations, fake: Activations) -> Tensor:

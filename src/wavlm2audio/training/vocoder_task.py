@@ -1,6 +1,7 @@
 """Training a decoder, with or without discriminators."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,10 +12,9 @@ from wavlm2audio import checkpoint
 from wavlm2audio.corpus.manifest import Clip
 from wavlm2audio.nn.hifigan import HifiGan
 from wavlm2audio.nn.spectral import SpectralGenerator
-from wavlm2audio.training import losses
-from wavlm2audio.training.adversary import Adversary
 from wavlm2audio.training.batches import Batch, Crops
 from wavlm2audio.training.held_out import HeldOut
+from wavlm2audio.training.objective import Objective
 from wavlm2audio.training.recipe import SPECTRAL_LOSSES
 from wavlm2audio.training.spectral_losses import magnitude_losses, phase_loss
 from wavlm2audio.training.start import Start
@@ -35,9 +35,9 @@ class VocoderTask(Task):
                     weight_norm(layer)
         rate, muon = recipe.learning_rate, recipe.optimiser == "muon"
         self.parts = {"generator": Part(self.decoder, recipe, runtime, rate=rate, muon=muon)}
-        self.adversary = Adversary(recipe, runtime)
-        self.parts |= self.adversary.parts
-        self.settled_from = self.adversary.settled_from
+        self.objective = Objective("generator", recipe, runtime)
+        self.parts |= self.objective.parts
+        self.settled_from = self.objective.settled_from
 
     def prepare(self, crops: Crops) -> None:
         self.start.standardise(crops)
@@ -49,30 +49,21 @@ class VocoderTask(Task):
     def losses(
         self, batch: Batch, step: int, progress: float
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        weights, generator = self.recipe.losses.model_dump(), self.decoder.generator
-        target = batch.audio.to(self.runtime.device).float()
-        late = progress >= self.recipe.output_losses_from or isinstance(generator, HifiGan)
-        late = late and any(weights[name] for name in losses.ON_AUDIO)
-        terms: dict[str, Tensor] = {}
-        output = None
+        generator, target = self.decoder.generator, batch.audio.to(self.runtime.device).float()
         with self.runtime.autocast():
             features = self._generator_input(batch.states(self.frozen))
             if isinstance(generator, SpectralGenerator):
                 prediction = generator.predict(features)
-                if late or self.adversary.judges_at(step):
-                    output = generator.synthesise(prediction, _TRAINING_ITERATIONS)
             else:
                 output = self.decoder.fit_length(generator(features), target.shape[1])
-        if any(weights[name] for name in SPECTRAL_LOSSES):
-            terms |= magnitude_losses(prediction.log_magnitude, target)
+        if not isinstance(generator, SpectralGenerator):  # It has nothing but audio to score.
+            return self.objective({}, lambda: output, target, step, progress=1)
+        terms = {}
+        if any(self.objective.weights[name] for name in SPECTRAL_LOSSES):
+            terms = magnitude_losses(prediction.log_magnitude, target)
             terms["phase"] = phase_loss(prediction.low_band, target)
-        if late and output is not None:
-            terms |= losses.on_audio(output, target, weights)
-        verdict = self.adversary(output, target, step)
-        terms |= verdict.terms
-        total = losses.weighted(terms, weights)
-        logged = {"loss": total, **terms, **verdict.own, **verdict.scores}
-        return {"generator": total, **verdict.own}, logged
+        render = partial(generator.synthesise, prediction, _TRAINING_ITERATIONS)
+        return self.objective(terms, render, target, step, progress)
 
     def validate(self) -> Validation:
         def rebuild(states: Tensor, samples: int) -> Tensor:
