@@ -44,9 +44,8 @@ def _split(folder: Path) -> tuple[tuple[Path, ...], Samples]:
     return tuple(held), np.concatenate([audio.read(path) for path in rest])
 
 
-def _source(folder: Path, turn: int) -> Samples:
-    clips = [path for path in sorted(folder.iterdir()) if 4 <= audio.duration(path) <= 12]
-    return audio.read(clips[turn % len(clips)])
+def _sources(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.iterdir()) if 4 <= audio.duration(path) <= 12]
 
 
 def _onto(target: Path, speakers: list[Path], language: str) -> list[Row]:
@@ -56,8 +55,14 @@ def _onto(target: Path, speakers: list[Path], language: str) -> list[Row]:
     voices = {seconds: converter.voice((part, RATE)) for seconds, part in references.items()}
     frames = {seconds: latent.encode(part, RATE) for seconds, part in references.items()}
     options, rows = Options(_MEASURES, language=language, target=held), []
+    # What similarity can reach: the target's own other clips.
+    for path in _sources(target):
+        if path not in held:
+            real = Signal(audio.read(path), Options(("target_similarity",), target=held))
+            rows.append(((language, 0, "real"), score(real, real.samples)[1]))
     for speaker in (other for other in speakers if other != target):
-        samples = _source(speaker, speakers.index(target))
+        clips = _sources(speaker)
+        samples = audio.read(clips[speakers.index(target) % len(clips)])
         source, features = Signal(samples, options), latent.encode(samples, RATE)
         made = {(0, "reconstruct"): fidelity.reconstruct(samples, RATE)}
         for seconds, voice in voices.items():
@@ -80,9 +85,10 @@ def conversion(_: Path) -> None:
 
     def rows() -> Iterator[list[object]]:
         for (language, seconds, method), pairs in groups.items():
-            means = (np.mean([p[name] for p in pairs if p[name] is not None]) for name in _MEASURES)
+            found = ([p[name] for p in pairs if p.get(name) is not None] for name in _MEASURES)
+            means = (float(np.mean(values)) if values else "" for values in found)
             name = f"{method} (default)" if seconds and method == best_method(seconds) else method
-            yield [f"{language}, {len(pairs)} pairs", f"{seconds} s", name, *map(float, means)]
+            yield [f"{language}, {len(pairs)} clips", f"{seconds} s", name, *means]
 
     labels = [MEASURES[name].label for name in _MEASURES]
     common.table("Conversion", ["Language", "Reference", "Method", *labels], rows())

@@ -131,6 +131,6 @@ def test_the_french_test_set_meets_its_figures(shared, tmp_path):
     )
     scores = json.loads((tmp_path / "s.json").read_text())
     assert scores["count"]["pesq"] == 50
-    assert scores["mean"]["pesq"] >= 2.6
+    assert scores["mean"]["pesq"] >= 2.8
     assert scores["mean"]["stoi"] >= 0.93
-    assert scores["mean"]["dnsmos_reference"] - scores["mean"]["dnsmos"] <= 0.5
+    assert scores["mean"]["dnsmos_reference"] - scores["mean"]["dnsmos"] <= 0.25
