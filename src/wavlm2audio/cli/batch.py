@@ -1,5 +1,6 @@
 """Runs one job over many files, so that a bad file costs only itself."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -14,6 +15,11 @@ Watch = Callable[[Iterable[Samples]], Iterator[Samples]]
 Pair = tuple[Path, Path]
 
 _SHORT_BYTES = 2_000_000
+
+# oneDNN keeps a thousand kernels by default, and every new length of clip brings more. It reads
+# these once, at its first use. Training needs more kernels, and never imports this module.
+for _name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_name, "128")
 
 
 def each_file(
