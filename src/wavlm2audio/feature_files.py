@@ -1,19 +1,18 @@
 """Features on disk, read and written a block at a time: an hour of them is 550 MB."""
 
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
 from wavlm2audio.errors import InputError
 from wavlm2audio.features import Features, Origin
-from wavlm2audio.files import atomic
+from wavlm2audio.files import atomic, parsing
 from wavlm2audio.nn.encoder import HOP
 
 FORMAT = 1
@@ -53,21 +52,10 @@ def _header(shape: tuple[int, int], last: Features) -> bytes:
     return json.dumps(header).encode().ljust(_HEADER_BYTES)
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (SafetensorError, ValueError, KeyError, TypeError, EOFError) as error:
-        reason = " ".join(str(error).split())[:200]
-        raise InputError(f"{path}: not features, or damaged ({reason})") from error
-
-
 class FeatureFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        with _reading(path), safe_open(path, "np") as file:
+        with parsing(path, "features"), safe_open(path, "np") as file:
             about = json.loads((file.metadata() or {})["wavlm2audio.features"])
             if (version := about.pop("format")) != FORMAT:
                 raise InputError(f"{path} has format {version}. Upgrade wavlm2audio to read it.")
@@ -80,7 +68,7 @@ class FeatureFile:
     def read(self, frames: slice) -> Features:
         frames = slice(*frames.indices(self.frames))
         # Opened anew each time, so that the pages already read leave memory.
-        with _reading(self.path), safe_open(self.path, "np") as file:
+        with parsing(self.path, "features"), safe_open(self.path, "np") as file:
             values, loudness = (file.get_slice(name)[frames] for name in ("features", "loudness"))
         part = Features(values, loudness, self.origin)
         return replace(part, samples=self.samples) if frames.stop == self.frames else part
@@ -88,6 +76,6 @@ class FeatureFile:
 
 def map_array(path: Path) -> NDArray[Any]:
     """A .npy file, without reading it."""
-    with _reading(path):
+    with parsing(path, "features"):
         array: NDArray[Any] = np.lib.format.open_memmap(path, "r")
     return array

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from safetensors import SafetensorError
 
 from wavlm2audio.errors import InputError
 
@@ -39,6 +40,18 @@ def atomic(path: Path, *, durable: bool = False) -> Iterator[Path]:
         raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def parsing(path: Path | str, kind: str) -> Iterator[None]:
+    """Turns whatever a damaged file of tensors raises into one line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (SafetensorError, ValueError, KeyError, TypeError, EOFError) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise InputError(f"{path}: not {kind}, or damaged ({reason})") from error
 
 
 def write_text(path: Path, text: str) -> None:

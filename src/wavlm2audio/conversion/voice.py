@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
@@ -48,7 +48,7 @@ class Voice:
 
     @classmethod
     def load(cls, path: Path | str) -> "Voice":
-        try:
+        with files.parsing(path, "a saved voice"):
             with safe_open(path, "pt") as file:
                 about = json.loads((file.metadata() or {})[_KEY])
                 if about["format"] != FORMAT:
@@ -58,11 +58,6 @@ class Voice:
             shape = len(encoder.layers), len(speech) // HOP, encoder.width
             if states.shape != shape or not (states.isfinite().all() and speech.isfinite().all()):
                 raise ValueError("its features do not match its description")
-        except InputError:
-            raise
-        except (SafetensorError, ValueError, KeyError, TypeError) as error:
-            reason = " ".join(str(error).split())[:200]
-            raise InputError(f"{path}: not a saved voice, or damaged ({reason})") from error
         return cls(speech.float().numpy(), states, encoder)
 
 

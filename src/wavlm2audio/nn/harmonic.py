@@ -17,11 +17,10 @@ from wavlm2audio.nn import pitch, stft
 from wavlm2audio.nn.blocks import small, stack
 from wavlm2audio.nn.layers import Linear
 from wavlm2audio.nn.spectra import RATE
+from wavlm2audio.nn.spectral import NOISE_FRAMES
 
 _KNOTS = 96, 12  # Of the envelope, and of the share of it that is periodic.
 _TONES = 8
-# The distance between chunks, so that two of them have the same noise where they overlap.
-_NOISE_STEPS = 2 * 468
 
 
 class Filter(NamedTuple):
@@ -54,7 +53,7 @@ def _minimum_phase() -> np.ndarray:
 @cache
 def _noise() -> np.ndarray:
     """This generator's stream never changes."""
-    return np.random.RandomState(0).standard_normal(_NOISE_STEPS * stft.STEP).astype(np.float32)
+    return np.random.RandomState(0).standard_normal(2 * NOISE_FRAMES * stft.STEP).astype(np.float32)
 
 
 def _constant(array: np.ndarray, like: Tensor) -> Tensor:
