@@ -114,7 +114,7 @@ def tiny_encoder(family, *, large=False, seed=0, **changes):
 
 
 @contextlib.contextmanager
-def browser_page():
+def browser_page(*flags):
     import shutil
 
     import pytest
@@ -124,6 +124,8 @@ def browser_page():
     if not chromium:
         pytest.skip("Chromium is not on the PATH")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-quic", *flags]
+        )
         yield browser.new_page(viewport={"width": 1280, "height": 1000})
         browser.close()

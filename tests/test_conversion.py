@@ -236,6 +236,16 @@ def test_pulses_and_pitch_labels_agree_with_crepe(wanted):
     assert pitch_labels.track(0.05 * torch.randn(1, RATE))[..., 1].mean() < 0.3
 
 
+@pytest.mark.parametrize("mains", [50, 60])
+def test_pitch_labels_ignore_mains_hum(speech, mains):
+    clean = torch.tensor(speech[: 3 * RATE] * 0.05 / speech.std())[None]
+    time = torch.arange(3 * RATE) / RATE
+    hum = sum(0.03 / k**3 * torch.sin(2 * torch.pi * mains * k * time) for k in (1, 2))
+    wanted, found = (pitch_labels.track(x)[0] for x in (clean, clean + hum))
+    assert ((found - wanted)[wanted[:, 1] > 0.9, 0].abs() < 0.05).float().mean() > 0.97
+    assert found[wanted[:, 1] < 0.1, 1].mean() < 0.15
+
+
 def test_a_converter_trains_resumes_and_converts(encoder_folder, speech, corpus, tmp_path):
     from wavlm2audio.training.recipe import load_recipe
     from wavlm2audio.training.run import train
@@ -247,6 +257,7 @@ def test_a_converter_trains_resumes_and_converts(encoder_folder, speech, corpus,
     sizes = {"reader_width": 16, "width": 16, "blocks": 1, "flow_blocks": 1}
     changes = {"encoder": str(encoder_folder), "layers": "0,2", "converter": sizes, "steps": 12}
     changes |= {"batch_size": 2, "crop_frames": 16, "warmup_steps": 10, "ramp_steps": 1}
+    changes |= {"discriminators": ["spectrogram"], "losses.adversarial": 0.01}
     recipe = load_recipe("converter", changes | {"validation_clips": 1, "precision": "float32"})
     train(recipe, tmp_path / "data", tmp_path / "whole")
     for pause in (5, None):

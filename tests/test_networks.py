@@ -13,6 +13,7 @@ from wavlm2audio.nn import spectra, spectral, stft
 from wavlm2audio.nn.fusion import Fusion
 from wavlm2audio.nn.hifigan import HifiGan
 from wavlm2audio.nn.layers import Conv, Linear
+from wavlm2audio.nn.sharpen import sharpen
 from wavlm2audio.training import discriminators, losses
 from wavlm2audio.training.muon import orthogonalise
 
@@ -34,6 +35,24 @@ def test_the_halving_convolution_is_torchs(length, bias):
     with torch.no_grad():
         wanted = functional.conv1d(x.mT, conv.weight, conv.bias, 2).mT
         torch.testing.assert_close(conv(x), wanted, atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("length", range(33, 39))
+@torch.no_grad()
+def test_the_wide_three_tap_convolution_is_torchs(length):
+    conv, x = Conv(512, 4, 3).eval(), torch.randn(1, length, 512)
+    wanted = functional.conv1d(x.mT, conv.weight, conv.bias, padding=1).mT
+    torch.testing.assert_close(conv(x), wanted, atol=2e-5, rtol=1e-4)
+
+
+def test_sharpening_deepens_valleys_and_keeps_peaks():
+    ripple = torch.arange(stft.BINS).mul(0.5).cos()[None, None]
+    change = (sharpen(ripple, 0.3) - ripple)[0, 0, 60:-20]
+    heights = ripple[0, 0, 60:-20]
+    assert not change[heights > 0.6].any()
+    # The mean of exp(2 cos) is the Bessel function I0(2).
+    wanted = 0.3 * (heights - np.log(np.i0(2)) / 2)
+    torch.testing.assert_close(change[heights < 0], wanted[heights < 0], atol=0.02, rtol=0)
 
 
 @torch.no_grad()

@@ -1,9 +1,11 @@
 """The app, in a real browser."""
 
+import contextlib
 import os
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,7 +14,7 @@ import numpy as np
 import pytest
 import requests
 from playwright.sync_api import expect
-from support import RATE, browser_page, started, stoi
+from support import RATE, browser_page, started, stoi, wait_until
 
 from wavlm2audio import InputError, audio
 from wavlm2audio.web import studio
@@ -20,24 +22,59 @@ from wavlm2audio.web import studio
 PATIENCE = 180_000
 
 
-@pytest.fixture(scope="module")
-def app(tmp_path_factory):
-    scratch = tmp_path_factory.mktemp("served")
-    options = {"cwd": scratch, "env": os.environ | {"TMPDIR": str(scratch)}, "text": True}
+@contextlib.contextmanager
+def serving(scratch, *flags, **options):
+    options |= {"cwd": scratch, "env": os.environ | {"TMPDIR": str(scratch)}, "text": True}
     with (
-        browser_page() as page,
+        browser_page(*flags) as page,
         started("serve", "--port", 0, stderr=subprocess.PIPE, **options) as server,
     ):
         address = next(m[0] for line in server.stderr if (m := re.search(r"http://\S+", line)))
         asked = []
         page.on("request", lambda request: asked.append(request.url))
         page.set_default_timeout(PATIENCE)
-        yield SimpleNamespace(page=page, address=address, asked=asked, folder=scratch)
+        yield SimpleNamespace(
+            page=page, address=address, asked=asked, folder=scratch, server=server
+        )
 
         assert list(scratch.glob("wavlm2audio-*"))
         server.send_signal(signal.SIGTERM)
         server.wait(30)
         assert not list(scratch.glob("wavlm2audio-*")), "uploads outlived the app"
+
+
+def test_a_recording_is_rebuilt_and_then_forgotten(speech, tmp_path):
+    """It comes first because Playwright runs one browser at a time, and `app` keeps its own."""
+    audio.write(microphone := tmp_path / "microphone.wav", speech)
+    flags = "--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"
+    flags += (f"--use-file-for-fake-audio-capture={microphone}",)
+    brief = "from wavlm2audio import cli; from wavlm2audio.web import app; "
+    brief += "app._KEPT_MINUTES = 0.3; cli.main()"
+    with serving(tmp_path, *flags, command=[sys.executable, "-c", brief]) as app:
+        app.page.goto(app.address)
+        panel = upload(app.page, "Reconstruct")
+        panel.get_by_role("button", name="Record audio").click()
+        panel.get_by_role("button", name="Record", exact=True).click()
+        app.page.wait_for_timeout(3000)
+        with app.page.expect_response(re.compile("/upload(\\?|$)")):
+            panel.get_by_role("button", name="Stop", exact=True).click()
+        app.page.wait_for_timeout(1000)
+        panel.get_by_role("button", name="Reconstruct speech").click()
+        recorded, rebuilt, _ = results(app.page, panel, 3, tmp_path)
+        assert len(recorded) > RATE
+        assert stoi(recorded, rebuilt) > 0.85
+
+        def kept():
+            return [path for path in tmp_path.glob("wavlm2audio-*/**/*") if path.is_file()]
+
+        assert kept()
+        wait_until(lambda: not kept(), app.server)
+
+
+@pytest.fixture(scope="module")
+def app(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("served")) as served:
+        yield served
 
 
 def upload(page, tab, *paths):
@@ -124,3 +161,10 @@ def test_long_and_removed_uploads_are_explained(tmp_path):
         empty.reconstruct(tmp_path / "long.flac", print)
     with pytest.raises(InputError, match="Upload it again"):
         empty.reconstruct(Path("gone.wav"), print)
+
+
+def test_a_header_cannot_understate_the_length(tmp_path, monkeypatch):
+    audio.write(tmp_path / "long.flac", np.zeros((60 * studio.MAX_MINUTES + 1) * RATE, np.float32))
+    monkeypatch.setattr(audio, "duration", lambda _: 1)
+    with pytest.raises(InputError, match="over 10 minutes"):
+        studio.Studio([], device="cpu", precision="auto").reconstruct(tmp_path / "long.flac", print)

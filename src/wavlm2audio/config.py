@@ -31,6 +31,7 @@ class SpectralConfig(Settings):
     blocks: tuple[NonNegativeInt, ...] = (2, 2, 2)
     head_blocks: NonNegativeInt = 1
     iterations: int = Field(default=16, ge=0, le=256)
+    sharpening: float = Field(default=0, ge=0, le=1)
 
     @model_validator(mode="after")
     def _has_blocks_for_each_width(self) -> Self:

@@ -16,6 +16,13 @@ def rms(samples: Samples) -> float:
     return float(np.sqrt(np.square(samples).mean(dtype=np.float64)))
 
 
+def frame_levels(samples: Samples, size: int) -> Samples:
+    """The level of each frame in dB, without its offset."""
+    frames = np.pad(samples, (0, -len(samples) % size), "edge").reshape(-1, size)
+    levels: Samples = 10 * np.log10(frames.var(1) + 1e-20)
+    return levels
+
+
 def for_encoder(chunk: Samples) -> tuple[Samples, float]:
     """The chunk without its offset, and its loudness.
 
@@ -40,6 +47,10 @@ def limit(samples: Samples) -> Samples:
         gain *= rms(samples) / rms(limited)
     signed: Samples = np.copysign(limited, samples)
     return signed
+
+
+def at_level(samples: Samples, level: float) -> Samples:
+    return limit(samples * np.float32(level / max(rms(samples), SILENCE)))
 
 
 def normalise_peak(samples: Samples) -> Samples:

@@ -141,8 +141,7 @@ class Vocoder:
     def _chunk(self, chunk: Samples) -> Samples:
         if not self.config.stretched:
             return self.reconstruct(chunk, RATE)
-        audio, level = self._raw_chunk(chunk), loudness.for_encoder(chunk)[1]
-        return loudness.limit(audio * np.float32(level / max(loudness.rms(audio), 1e-6)))
+        return loudness.at_level(self._raw_chunk(chunk), loudness.for_encoder(chunk)[1])
 
     def _decode(self, parts: Iterable[Features], samples: int | None) -> Iterator[Samples]:
         def rows(part: Features) -> Block:

@@ -1,29 +1,26 @@
 """Runs one job over many files, so that a bad file costs only itself."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 
 from wavlm2audio import files, progress
 from wavlm2audio.audio import RATE, Samples
 from wavlm2audio.errors import InputError
-from wavlm2audio.runtime import Runtime
+
+if TYPE_CHECKING:
+    from wavlm2audio.runtime import Runtime
 
 Watch = Callable[[Iterable[Samples]], Iterator[Samples]]
 Pair = tuple[Path, Path]
 
 _SHORT_BYTES = 2_000_000
 
-# oneDNN keeps a thousand kernels by default, and every new length of clip brings more. It reads
-# these once, at its first use. Training needs more kernels, and never imports this module.
-for _name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-    os.environ.setdefault(_name, "128")
-
 
 def each_file(
-    pairs: Sequence[Pair], job: Callable[[Path, Path, Watch], None], runtime: Runtime, verb: str
+    pairs: Sequence[Pair], job: Callable[[Path, Path, Watch], None], runtime: "Runtime", verb: str
 ) -> None:
     """`job` passes its audio through the `Watch`, which shows how much has been done."""
     seconds = 0.0

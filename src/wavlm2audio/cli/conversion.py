@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from wavlm2audio.cli import loading
 from wavlm2audio.cli.options import Device, EncoderCopy, Inputs, Output, Precision
 from wavlm2audio.progress import console
 
@@ -46,9 +47,8 @@ def convert(
     pairs = files.plan(inputs, output, reads=audio.SUFFIXES, writes=list(audio.FORMATS))
     files.protect(files.listed(to, audio.SUFFIXES), [target for _, target in pairs])
     from wavlm2audio.cli.batch import each_file
-    from wavlm2audio.conversion.converter import Converter
 
-    converter = Converter.load(model, device=device, precision=precision, encoder=encoder)
+    converter = loading.converter(model, device=device, precision=precision, encoder=encoder)
     with console.status("Reading the reference"):
         voice = converter.voice(to)
 
@@ -72,11 +72,10 @@ def save_voice(
     precision: Precision = "auto",
 ) -> None:
     """Encode a reference once, for convert --to."""
-    from wavlm2audio.conversion.converter import Converter
+    converter = loading.converter(model, device=device, precision=precision, encoder=encoder)
     from wavlm2audio.conversion.voice import check_name
 
     check_name(output)
-    converter = Converter.load(model, device=device, precision=precision, encoder=encoder)
     with console.status("Reading the reference"):
         voice = converter.voice(inputs)
     voice.save(output)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from wavlm2audio import extras
+from wavlm2audio.cli import loading
 from wavlm2audio.cli.options import Device, EncoderCopy, Inputs, Model, Output, Precision, Protocol
 
 if TYPE_CHECKING:
@@ -34,9 +35,8 @@ def reconstruct(
 
     pairs = files.plan(inputs, output, reads=audio.SUFFIXES, writes=list(audio.FORMATS))
     from wavlm2audio.cli.batch import each_file
-    from wavlm2audio.vocoder import Vocoder
 
-    vocoder = Vocoder.load(model, device=device, precision=precision, encoder=encoder)
+    vocoder = loading.vocoder(model, device=device, precision=precision, encoder=encoder)
     vocoder.load_encoder()
 
     def job(source: Path, target: Path, watch: "Watch") -> None:
@@ -67,9 +67,8 @@ def encode(
     pairs = files.plan(inputs, output, reads=audio.SUFFIXES, writes=writes)
     from wavlm2audio import feature_files
     from wavlm2audio.cli.batch import each_file
-    from wavlm2audio.vocoder import Vocoder
 
-    vocoder = Vocoder.load(model, device=device, precision=precision, encoder=encoder)
+    vocoder = loading.vocoder(model, device=device, precision=precision, encoder=encoder)
     vocoder.load_encoder()
 
     def job(source: Path, target: Path, watch: "Watch") -> None:
@@ -94,9 +93,8 @@ def decode(
 
     pairs = files.plan(inputs, output, reads=_FEATURE_SUFFIXES, writes=list(audio.FORMATS))
     from wavlm2audio.cli.batch import each_file
-    from wavlm2audio.vocoder import Vocoder
 
-    vocoder = Vocoder.load(model, device=device, precision=precision)
+    vocoder = loading.vocoder(model, device=device, precision=precision)
 
     def job(source: Path, target: Path, watch: "Watch") -> None:
         audio.write(target, watch(vocoder.decode_stream(source)))

@@ -58,18 +58,16 @@ class Converter:
         if isinstance(reference, Voice):
             wanted = self.model.config.encoder
             return reference if reference.encoder.gives(wanted) else self._encode(reference.speech)
-        named = [reference] if isinstance(reference, str | os.PathLike) else reference
-        if isinstance(named, list | tuple) and all(isinstance(n, str | os.PathLike) for n in named):
-            paths = [Path(name) for name in named]  # type: ignore[arg-type]
+        if paths := _paths(reference):
             if not any(path.suffix.lower() == voice.SUFFIX and path.is_file() for path in paths):
                 recordings = map(audio_io.stream, files.listed(paths, audio_io.SUFFIXES))
                 return self._encode(voice.gather_speech(recordings))
             if len(paths) > 1:
                 raise InputError("A saved voice must be the only reference.")
             return self.voice(Voice.load(paths[0]))
-        if not (isinstance(named, tuple) and len(named) == 2 and np.isscalar(named[1])):
+        if not (isinstance(reference, tuple) and len(reference) == 2 and np.isscalar(reference[1])):
             raise InputError("A reference is a path, a list of them, a Voice, or (audio, rate).")
-        return self._encode(voice.gather_speech([[audio_io.from_array(*named)]]))  # type: ignore[arg-type]
+        return self._encode(voice.gather_speech([[audio_io.from_array(*reference)]]))  # type: ignore[arg-type]
 
     def convert(
         self,
@@ -108,8 +106,7 @@ class Converter:
         def converted(chunk: Samples) -> Samples:
             prepared, level = pipeline.encoder_input(chunk)
             samples = session(self._states(prepared))[: len(chunk)].cpu().numpy()
-            gain = level / max(loudness.rms(samples), loudness.SILENCE)
-            return loudness.limit(samples * np.float32(gain))
+            return loudness.at_level(samples, level)
 
         return pipeline.join_audio(map(converted, pipeline.split_audio(blocks)))
 
@@ -130,6 +127,13 @@ class Converter:
         return Target.of(Speech.joined(list(map(self.model.speech, parts))), self.model)
 
 
+def _paths(reference: Reference) -> list[Path]:
+    """Empty unless the reference is nothing but paths."""
+    named = reference if isinstance(reference, list | tuple) else [reference]
+    paths = [Path(name) for name in named if isinstance(name, str | os.PathLike)]
+    return paths if len(paths) == len(named) else []
+
+
 def best_method(seconds: float) -> Method:
     """By measurement on validation speakers: docs/converting.md."""
     return "knn" if seconds >= _KNN_SECONDS else "linear"
@@ -145,9 +149,7 @@ def convert(
     seed: int = 0,
 ) -> None:
     """Converts one file with the bundled model. For many, load a `Converter` once."""
-    named = to if isinstance(to, list | tuple) else [to]
-    references = [Path(name) for name in named if isinstance(name, str | os.PathLike)]
-    files.protect(files.listed([Path(source), *references], audio_io.SUFFIXES), [Path(output)])
+    files.protect(files.listed([Path(source), *_paths(to)], audio_io.SUFFIXES), [Path(output)])
     blocks = audio_io.stream(Path(source))
     converted = Converter.load().convert_stream(
         blocks, to, method=method, strength=strength, seed=seed

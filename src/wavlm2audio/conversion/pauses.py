@@ -4,6 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from wavlm2audio.audio import Samples
+from wavlm2audio.loudness import frame_levels
 from wavlm2audio.nn.encoder import HOP
 
 _KEPT_FRAMES = 10  # On each side of speech: the source's pauses need frames to match too.
@@ -17,7 +18,7 @@ def without_long_pauses(samples: Samples) -> Samples:
     frames = samples[: len(samples) // HOP * HOP].reshape(-1, HOP)
     if len(frames) < _BURST_FRAMES:
         return samples[:0]
-    levels = 10 * np.log10(frames.var(1) + 1e-20)
+    levels = frame_levels(frames.ravel(), HOP)
     top = sliding_window_view(levels, _BURST_FRAMES).min(1).max()
     if top < _INAUDIBLE_DB:
         return samples[:0]

@@ -21,17 +21,15 @@ class Gaussian:
         return cls(mean, centred.T @ centred)
 
 
-def _roots(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    values, axes = torch.linalg.eigh(matrix)
-    return (axes * values.sqrt()) @ axes.T, (axes * values.rsqrt()) @ axes.T
-
-
 def monge_map(start: Tensor, end: Tensor) -> Tensor:
     """The matrix that gives rows of one covariance the other, and moves them least."""
     start, end = (x.cpu().double() for x in (start, end))
     floor = (_SHRINKAGE * end.diagonal().mean() + 1e-6) * torch.eye(len(end))
-    root, inverse_root = _roots(start + floor)
-    return (inverse_root @ _roots(root @ (end + floor) @ root)[0] @ inverse_root).float()
+    factor = torch.linalg.cholesky(end + floor)
+    values, axes = torch.linalg.eigh(factor.T @ (start + floor) @ factor)
+    axes = factor @ axes
+    matrix: Tensor = ((axes * values.rsqrt()) @ axes.T).float()
+    return matrix
 
 
 def transport(rows: Tensor, weights: Tensor, goal: Gaussian, *, contrast: float = 1) -> Tensor:

@@ -4,18 +4,12 @@ import numpy as np
 
 from wavlm2audio import spectrum
 from wavlm2audio.audio import RATE, Samples
+from wavlm2audio.loudness import frame_levels
 
 _FRAME = RATE // 40
 _BAND_EDGES = np.array([2, 6, 10, 14, 20, 28, 36, 48, 64, 80, 100, 128, 160, 200, 257])
 _QUIETEST = 0.05
 _MAX_SNR = 80.0
-
-
-def frame_levels(samples: Samples, size: int = _FRAME) -> Samples:
-    """The level of each frame in dB, without its offset."""
-    frames = np.pad(samples, (0, -len(samples) % size), "edge").reshape(-1, size)
-    levels: Samples = 10 * np.log10(frames.var(1) + 1e-20)
-    return levels
 
 
 def silence_threshold(levels: Samples) -> float:
@@ -25,7 +19,7 @@ def silence_threshold(levels: Samples) -> float:
 
 
 def silent_share(samples: Samples) -> float:
-    levels = frame_levels(samples)
+    levels = frame_levels(samples, _FRAME)
     return float(np.mean(levels < silence_threshold(levels)))
 
 

@@ -10,6 +10,7 @@ from wavlm2audio import audio, loudness
 from wavlm2audio.audio import RATE, AudioError, Samples
 from wavlm2audio.corpus import checks
 from wavlm2audio.errors import InputError
+from wavlm2audio.loudness import frame_levels
 
 _LONGEST_LIMIT = 600
 _TICKS = 50  # Pauses are looked for at this many places a second.
@@ -105,7 +106,7 @@ def _segments(source: Path, limits: Thresholds) -> Iterator[tuple[float, Samples
 def _best_pause(channels: Samples, rate: int) -> int:
     """The middle of the quietest 0.3 s in the last two thirds."""
     tick = rate // _TICKS
-    levels = np.max([checks.frame_levels(channel, tick) for channel in channels], axis=0)
+    levels = np.max([frame_levels(channel, tick) for channel in channels], axis=0)
     loudness_around = np.convolve(
         levels.clip(min=levels.max() - 70), np.ones(_PAUSE_TICKS), "valid"
     )

@@ -159,9 +159,14 @@ class ClipScores:
 
 
 def read_limited(path: Path, minutes: int = MAX_MINUTES) -> Samples:
-    if audio.duration(path) > 60 * minutes:
-        raise audio.AudioError(path, f"over {minutes} minutes, the limit for scoring. Cut it up")
-    return audio.read(path)
+    """The header refuses most long files at once, but some understate their length."""
+    declared, blocks, count = audio.duration(path) * RATE, [], 0
+    for block in audio.stream(path):
+        blocks.append(block)
+        if max(declared, count := count + len(block)) > 60 * minutes * RATE:
+            reason = f"over {minutes} minutes, the limit for scoring. Cut it up"
+            raise audio.AudioError(path, reason)
+    return np.concatenate(blocks)
 
 
 def score(

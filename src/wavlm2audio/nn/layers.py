@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from wavlm2audio.nn import shortcuts
 
+_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _ONEDNN_DTYPES: list[torch.dtype] = []
 if torch.backends.mkldnn.is_available():
     _ONEDNN_DTYPES.append(torch.float32)
@@ -28,7 +29,7 @@ def working_dtype(x: Tensor) -> torch.dtype:
 def uses_onednn(x: Tensor) -> bool:
     """Whether to call oneDNN directly, which fuses the activation and packs weights once.
 
-    It has no gradients and no ONNX form. In float32 on AMD it is 2.4 times torch's default.
+    It has no gradients and no ONNX form.
     """
     return (
         x.is_cpu
@@ -38,14 +39,24 @@ def uses_onednn(x: Tensor) -> bool:
     )
 
 
+def _multiplies_with_onednn(x: Tensor) -> bool:
+    """On AMD in float32, it is 2.4 times torch's default with AVX-512, and slower without."""
+    return uses_onednn(x) and (_AVX512 or working_dtype(x) != torch.float32)
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Tensor:
-    if uses_onednn(x):
+    if _multiplies_with_onednn(x):
         dtype = working_dtype(x)
         x, weight = x.to(dtype), weight if weight.is_mkldnn else weight.to(dtype)
         fused: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, *_activation(gelu))
         return fused
     y = functional.linear(x, weight, bias)
-    return functional.gelu(y) if gelu else y
+    return _gelu(y) if gelu else y
+
+
+def _gelu(y: Tensor) -> Tensor:
+    """In place where it may be: a second buffer costs as much as the function."""
+    return torch.ops.aten.gelu_(y) if uses_onednn(y) else functional.gelu(y)  # type: ignore[no-any-return]
 
 
 def _activation(gelu: bool) -> tuple[str, list[float], str]:
@@ -107,9 +118,9 @@ class Linear(_Packing, nn.Linear):
         self._packed = _PackedWeights()
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.training or not uses_onednn(x):
+        if self.training or not _multiplies_with_onednn(x):
             y = super().forward(x)
-            return functional.gelu(y) if self.gelu else y
+            return _gelu(y) if self.gelu else y
         dtype = working_dtype(x)
         weight, bias = self._packed.get(
             self.weight, self.bias, dtype, lambda w: torch.ops.mkldnn._reorder_linear_weight(w, 256)
@@ -152,7 +163,7 @@ class Conv(_Packing, nn.Conv1d):
             return as_sequence(functional.gelu(y) if self.gelu else y)
         if working_dtype(x) == torch.float32 and (short := self._shortcut(x)) is not None:
             short = short if self.bias is None else short.add_(self.bias)
-            return torch.ops.aten.gelu_(short) if self.gelu else short  # type: ignore[no-any-return]
+            return _gelu(short) if self.gelu else short
         reach = dilation[1] * (self.kernel_size[0] - 1)
         length = (x.shape[1] + 2 * self.edge - reach - 1) // stride[1] + 1
         # oneDNN compiles a kernel for each position at an edge, which is slow for wide ones.
@@ -183,8 +194,14 @@ class Conv(_Packing, nn.Conv1d):
             padded = functional.pad(x.float(), (0, 0, self.edge, self.edge))
             return shortcuts.long(padded, weights(lambda w: shortcuts.long_weights(w, self.groups)))
         geometry = (kernel, *self.stride, *self.dilation, self.edge, self.groups)
-        if geometry == (3, 2, 1, 0, 1) and len(x) == 1 and x.shape[1] > 32:
-            return shortcuts.halving(x.float(), weights(shortcuts.halving_weights))
+        if len(x) > 1 or x.shape[1] <= 32:
+            return None
+        if geometry == (3, 2, 1, 0, 1):
+            rows = x[0].float().contiguous()
+            return shortcuts.halving(rows, weights(shortcuts.halving_weights))[None]
+        if geometry == (3, 1, 1, 1, 1) and inputs >= 512:
+            rows = functional.pad(x[0].float(), (0, 0, 1, 1)).contiguous()
+            return shortcuts.short(rows, weights(shortcuts.short_weights), 3)[None]
         return None
 
 

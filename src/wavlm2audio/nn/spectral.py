@@ -18,6 +18,7 @@ from wavlm2audio.nn import stft
 from wavlm2audio.nn.blocks import small, stack
 from wavlm2audio.nn.layers import Linear, linear
 from wavlm2audio.nn.regression import whitener
+from wavlm2audio.nn.sharpen import sharpen
 
 LOW_BINS = 40
 COMPRESSION = 0.3
@@ -53,11 +54,12 @@ class SpectralGenerator(nn.Module):
         blocks: Sequence[int],
         head_blocks: int,
         iterations: int,
+        sharpening: float,
         level: float,
     ) -> None:
         """Each width after the first doubles the rate, from 50 steps a second."""
         super().__init__()
-        self.iterations, self.level = iterations, level
+        self.iterations, self.sharpening, self.level = iterations, sharpening, level
         self.register_buffer("mean", torch.zeros(inputs))
         self.register_buffer("whitener", torch.zeros(inputs, inputs))
         self.entry = Linear(inputs, widths[0])
@@ -95,7 +97,9 @@ class SpectralGenerator(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """(batch, frames, inputs) to (batch, 320 frames)."""
-        return self.synthesise(self.predict(features), self.iterations)
+        log_magnitude, low_band = self.predict(features)
+        sharp = Prediction(sharpen(log_magnitude, self.sharpening), low_band)
+        return self.synthesise(sharp, self.iterations)
 
 
 def _harmonics(low_band: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ from wavlm2audio.training.frozen import Frozen
 from wavlm2audio.training.held_out import HeldOut
 from wavlm2audio.training.objective import Objective
 from wavlm2audio.training.recipe import Recipe
-from wavlm2audio.training.spectral_losses import magnitude_losses
+from wavlm2audio.training.spectral_losses import magnitude_losses, spectrum
 from wavlm2audio.training.task import Part, Task, Validation
 
 _SPACE_FRAMES = 50_000
@@ -40,6 +40,8 @@ class ConverterTask(Task):
         model = ConverterModel.load(recipe.init) if recipe.init else ConverterModel(config)
         if not model.config.encoder.gives(reads):
             raise InputError(f"{recipe.init} reads {model.config.encoder}, not {reads}.")
+        trust = {"half_trusted": config.half_trusted}  # Unlike the sizes, it is not in the weights.
+        model.config = model.config.model_copy(update=trust)
         self.model = model
         rate, muon = recipe.learning_rate, recipe.optimiser == "muon"
         self.objective = Objective("converter", recipe, self.runtime)
@@ -56,8 +58,8 @@ class ConverterTask(Task):
             self.model.fit_space(states, audio.to(self.runtime.device).float())
 
     @torch.no_grad()
-    def _examples(self, batch: Batch, contour: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each crop's matched frames, its flow's conditions, and its speaker's mean sound."""
+    def _examples(self, batch: Batch, contour: Tensor) -> tuple[Tensor, ...]:
+        """Each crop's sound, matched frames, flow's conditions, and speaker's mean sound."""
         model, device = self.model, self.runtime.device
         wholes, targets = (
             [model.speech(states.to(device), contour[0, :0]) for states in side]
@@ -72,8 +74,8 @@ class ConverterTask(Task):
             queries, outlined = _disguised(source, whole, targets[index - 1])
             matches = target.match(queries)
             given = flow.conditions(outlined, contour[index], target, matches)
-            rows.append((matches.sound, given, target.mean_sound[None]))
-        return tuple(map(torch.stack, zip(*rows, strict=True)))  # type: ignore[return-value]
+            rows.append((source.sound, matches.sound, given, target.mean_sound[None]))
+        return tuple(map(torch.stack, zip(*rows, strict=True)))
 
     def losses(
         self, batch: Batch, step: int, progress: float
@@ -81,12 +83,12 @@ class ConverterTask(Task):
         model = self.model
         target, states = batch.audio.to(self.runtime.device).float(), batch.states(self.frozen)
         contour = pitch_labels.track(target)
-        matched, given, mean = self._examples(batch, contour)
+        own, matched, given, mean = self._examples(batch, contour)
         exact = space.spectrum(target) - model.mean_spectrum
         with torch.no_grad():
             # The decoder meets what each method gives it: generated, mapped and matched frames.
             shares = torch.rand(2, len(target), 1, 1).to(exact)
-            sound = torch.lerp(model.sound(states), matched, (3 * shares[0] - 1.5).clamp(0, 1))
+            sound = torch.lerp(own, matched, (3 * shares[0] - 1.5).clamp(0, 1))
             sound = torch.lerp(sound, exact, (4 * shares[1] - 1.8).clamp(0, 1))
         with self.runtime.autocast():
             shape = model.decoder.predict(sound, contour)
@@ -94,7 +96,7 @@ class ConverterTask(Task):
                 "pitch": pitch.loss(model.reader(states[0].float()), contour),
                 "flow": model.flow.loss(exact - mean, given),
             }
-        terms |= magnitude_losses(shape.log_magnitude, target)
+        terms |= magnitude_losses(shape.log_magnitude, spectrum(target))
         return self.objective(terms, lambda: model.decoder.render(shape), target, step, progress)
 
     @torch.no_grad()

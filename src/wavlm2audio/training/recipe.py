@@ -77,7 +77,7 @@ class Recipe(Settings):
     crop_frames: int = Field(100, ge=8)
     epoch: Literal["clips", "audio"] = "audio"
     hours: PositiveFloat | None = None
-    augmented: Share = 0
+    augmented: Share = 0.0
     cache_gigabytes: NonNegativeFloat = 40
 
     optimiser: Literal["adamw", "muon"] = "adamw"

@@ -16,11 +16,16 @@ _WINDOW_POWER = 3 * stft.SIZE / 8
 _BARK_BANDS = 48
 
 
-def magnitude_losses(log_magnitude: Tensor, audio: Tensor) -> dict[str, Tensor]:
-    wanted = stft.power(stft.analyse(audio / loudness.REFERENCE)) + 1e-6
+def spectrum(audio: Tensor) -> Tensor:
+    """The target of these losses."""
+    return stft.analyse(audio / loudness.REFERENCE)
+
+
+def magnitude_losses(log_magnitude: Tensor, target: Tensor) -> dict[str, Tensor]:
+    wanted = stft.power(target) + 1e-6
     made = (2 * log_magnitude).exp()
     error = (COMPRESSION * log_magnitude).exp() - raised(wanted, COMPRESSION / 2)
-    emphasis, bark, widths = _filters(audio.device)
+    emphasis, bark, widths = _filters(target.device)
     return {
         "magnitude": (error.square() * emphasis).mean(),
         "bands": band_error(made, wanted, 40),
@@ -28,8 +33,8 @@ def magnitude_losses(log_magnitude: Tensor, audio: Tensor) -> dict[str, Tensor]:
     }
 
 
-def phase_loss(low_band: Tensor, audio: Tensor) -> Tensor:
-    low = stft.analyse(audio / loudness.REFERENCE)[:, :, :LOW_BINS]
+def phase_loss(low_band: Tensor, target: Tensor) -> Tensor:
+    low = target[:, :, :LOW_BINS]
     wanted = stft.scaled(low, raised(stft.power(low) + 1e-4, (COMPRESSION - 1) / 2))
     return (low_band - wanted).square().mean()
 

@@ -22,6 +22,7 @@ from wavlm2audio.training.recipe import Recipe
 
 _SAMPLE_FRAMES = 16_000
 _UNMIXER_FRAMES = 40_000
+_WITHOUT_WEIGHTS = {"iterations", "sharpening"}
 
 
 class Start:
@@ -106,8 +107,7 @@ def _config(
                 f"{recipe.init} has a {fields['generator']['kind']} generator, "
                 f"and the recipe trains a {recipe.model.generator.kind} one."
             )
-        if iterations := getattr(recipe.model.generator, "iterations", None):
-            fields["generator"]["iterations"] = iterations
+        fields["generator"] |= recipe.model.generator.model_dump(include=_WITHOUT_WEIGHTS)
     shape, unmixer = encoder.shape, None
     if donor and continued:
         unmixer = donor.config.unmixer

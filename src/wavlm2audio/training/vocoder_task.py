@@ -16,7 +16,7 @@ from wavlm2audio.training.batches import Batch, Crops
 from wavlm2audio.training.held_out import HeldOut
 from wavlm2audio.training.objective import Objective
 from wavlm2audio.training.recipe import SPECTRAL_LOSSES
-from wavlm2audio.training.spectral_losses import magnitude_losses, phase_loss
+from wavlm2audio.training.spectral_losses import magnitude_losses, phase_loss, spectrum
 from wavlm2audio.training.start import Start
 from wavlm2audio.training.task import Part, Task, Validation
 
@@ -60,8 +60,9 @@ class VocoderTask(Task):
             return self.objective({}, lambda: output, target, step, progress=1)
         terms = {}
         if any(self.objective.weights[name] for name in SPECTRAL_LOSSES):
-            terms = magnitude_losses(prediction.log_magnitude, target)
-            terms["phase"] = phase_loss(prediction.low_band, target)
+            wanted = spectrum(target)
+            terms = magnitude_losses(prediction.log_magnitude, wanted)
+            terms["phase"] = phase_loss(prediction.low_band, wanted)
         render = partial(generator.synthesise, prediction, _TRAINING_ITERATIONS)
         return self.objective(terms, render, target, step, progress)
 

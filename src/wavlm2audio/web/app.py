@@ -112,7 +112,7 @@ def _page(studio: Studio, folder: Path) -> gr.Blocks:
         )
         cleared.then(job, inputs, outputs, concurrency_id="models", show_progress_on=outputs[-2])
 
-    lifetime = 30, 60 * _KEPT_MINUTES
+    lifetime = 2 * _KEPT_MINUTES, 60 * _KEPT_MINUTES  # Seconds between sweeps, and of life.
     page = gr.Blocks(title="wavlm2audio", analytics_enabled=False, delete_cache=lifetime)
     with page:
         gr.Markdown(_INTRODUCTION)
