@@ -14,8 +14,17 @@ from wavlm2audio.nn import harmonic
 from wavlm2audio.nn.encoder import HOP
 
 _SEAM = OVERLAP_FRAMES * HOP // 2
-# A decoder trained by regression is a little flat, and its training favours pulses over breath.
-_CONTRAST, _BREATH = 1.12, 1.0
+_ENOUGH_STEPS = 350
+# Regression flattens the envelopes. Only their dips are deepened: higher peaks change the voice.
+_DEEPENING = 0.35
+
+
+def _axes(like: Tensor) -> Tensor:
+    return torch.from_numpy(harmonic.envelope_axes()).to(like)
+
+
+def _voiced_steps(speech: Speech) -> float:
+    return float(speech.contour[:, 1].sum())
 
 
 def _step_weights(speech: Speech) -> Tensor:
@@ -31,7 +40,7 @@ class Target:
     @torch.no_grad()
     def of(cls, speech: Speech, model: ConverterModel) -> "Target":
         envelopes = model.decoder.envelope(speech.sound[None], speech.contour[None])[0][0]
-        return cls(speech, Gaussian.of(envelopes, _step_weights(speech)))
+        return cls(speech, Gaussian.of(envelopes @ _axes(envelopes), _step_weights(speech)))
 
 
 class Session:
@@ -50,18 +59,20 @@ class Session:
         """(layers, frames, width) to samples."""
         chunk, decoder = self.model.speech(states), self.model.decoder
         source = Speech.joined([*self.context, chunk])
-        self.context = [max([*self.context, chunk], key=lambda s: float(s.contour[:, 1].sum()))]
         wanted = self.target.speech.intone(source)
+        self.context = [max([*self.context, chunk], key=_voiced_steps)]
+        if _voiced_steps(chunk) >= _ENOUGH_STEPS:  # Only its pitch needs steadying.
+            source, wanted = chunk, wanted[-len(chunk.contour) :]
         sound = source.sound.lerp(self._sound(source, wanted), self.strength)
         contour = source.contour.lerp(wanted, self.strength)
         envelope, periodic = (part[0] for part in decoder.envelope(sound[None], contour[None]))
-        moved = transport(
-            envelope, _step_weights(source), self.target.envelopes, contrast=_CONTRAST
-        )
+        axes = _axes(envelope)
+        moved = transport(envelope @ axes, _step_weights(source), self.target.envelopes) @ axes.T
+        moved = moved - _DEEPENING * (moved.mean(0) - moved).relu()
         own = slice(-len(chunk.contour), None)
         shape = harmonic.Filter(
             envelope.lerp(moved, self.strength)[None, own],
-            (periodic[None, own] - _BREATH).sigmoid(),
+            periodic[None, own].sigmoid(),
             harmonic.pulses(contour[None, own], self._phase(contour[own])),
         )
         return decoder.render(shape)[0]

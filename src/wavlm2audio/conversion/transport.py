@@ -32,9 +32,9 @@ def monge_map(start: Tensor, end: Tensor) -> Tensor:
     return matrix
 
 
-def transport(rows: Tensor, weights: Tensor, goal: Gaussian, *, contrast: float = 1) -> Tensor:
+def transport(rows: Tensor, weights: Tensor, goal: Gaussian) -> Tensor:
     """A word or two is moved only part of the way: its own spread is that of a few phonemes."""
     own = Gaussian.of(rows, weights)
     matrix = monge_map(own.covariance, goal.covariance).to(rows)
-    moved = contrast * (rows - own.mean) @ matrix + goal.mean
+    moved = (rows - own.mean) @ matrix + goal.mean
     return rows.lerp(moved, min(1, 1 / float(weights.square().sum()) / _ENOUGH_ROWS))

@@ -44,6 +44,12 @@ def _spread(knots: int) -> np.ndarray:
 
 
 @cache
+def envelope_axes() -> np.ndarray:
+    """(bins, knots): an orthonormal basis of the envelopes that can be predicted."""
+    return np.linalg.qr(_spread(_KNOTS[0]).T)[0]
+
+
+@cache
 def _minimum_phase() -> np.ndarray:
     """(bins, bins): from a log-magnitude to the phase of the causal filter that has it."""
     cepstra = np.fft.irfft(np.eye(stft.BINS))[:, : stft.SIZE // 2]

@@ -3,15 +3,10 @@ encoder: facebook/wav2vec2-base-960h
 layers: 0,2,4
 converter: {}
 
-losses:
-  {magnitude: 1, bands: 2, loudness: 1, output_bands: 3, pitch: 0.3, flow: 2,
-   adversarial: 0.01, feature_matching: 0.05}
-output_losses_from: 0.7
-discriminators: [spectrogram]
-discriminator_learning_rate: 1.5e-3
-warmup_steps: 1200
+# Losses on the output audio, and a discriminator, made it buzz.
+losses: {magnitude: 1, bands: 2, loudness: 1, pitch: 0.3, flow: 2}
 
-steps: 1700
+steps: 1400
 hours: 2.2
 batch_size: 20
 crop_frames: 56
@@ -23,6 +18,6 @@ weight_decay: 0.03
 schedule: linear
 ramp_steps: 30
 
-validate_every: 1700
+validate_every: 1400
 validation_clips: 40
 half_precision_weights: true
