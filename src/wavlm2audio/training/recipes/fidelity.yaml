@@ -4,7 +4,9 @@ layers: 0
 unmix_stages: 3
 whitening: 1
 model:
-  generator: {kind: spectral, widths: [384, 256, 160], blocks: [2, 2, 2], head_blocks: 1, iterations: 2}
+  generator:
+    {kind: spectral, widths: [384, 256, 160], blocks: [2, 2, 2], head_blocks: 1, iterations: 2,
+     sharpening: 0.2}
 
 losses: {magnitude: 1, bands: 1, loudness: 3, phase: 0.6, output_bands: 3}
 output_losses_from: 0.7

@@ -6,7 +6,7 @@ whitening: 0.5
 fusion_slope: 1
 model:
   fusion: learned
-  generator: {iterations: 32}
+  generator: {iterations: 32, sharpening: 0.3}
 
 losses: {phase: 0.1}
 output_losses_from: 0.8
