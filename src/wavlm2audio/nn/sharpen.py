@@ -17,5 +17,5 @@ def sharpen(log_magnitude: Tensor, strength: float) -> Tensor:
         power = (2 * log_magnitude).exp() @ (near / near.sum(0))
     depth = ((power + 1e-20).log() / 2 - log_magnitude).relu()
     # The lowest harmonics are predicted well, and carry much of the speaker.
-    share = (bins * (RATE / 2 / BINS) / 1500).clamp(0.3, 1)
+    share = (bins * (RATE / 2 / BINS) / 1500).clamp(0.3, 1.0)
     return log_magnitude - depth * (strength * share)

@@ -4,7 +4,7 @@ layers: "last:9"
 unmix_stages: 0
 whitening: 0.5
 model:
-  generator: {widths: [192, 160], blocks: [2, 1], head_blocks: 1, iterations: 16}
+  generator: {widths: [192, 160], blocks: [2, 1], head_blocks: 1, iterations: 16, sharpening: 0}
 
 losses: {phase: 0.1, output_bands: 0}
 
