@@ -1,7 +1,7 @@
 """Training batches. Each is a function of the seed and the step, so resuming needs no state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -10,24 +10,25 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from wavlm2audio.config import FRAME_RATE
-from wavlm2audio.nn.encoder import HOP
 from wavlm2audio.training.cache import CacheReader, Rows
-from wavlm2audio.training.frozen import Frozen
-from wavlm2audio.training.pieces import Piece, as_pair
 from wavlm2audio.training.recipe import Recipe
 
 
 @dataclass(frozen=True)
 class Batch:
     audio: Tensor  # (batch, samples): the target.
-    inputs: Tensor  # Hidden states, (layers, batch, frames, width), or audio still to encode.
+    states: Tensor  # (layers, batch, frames, width)
     # For the converter: the states of each crop's whole piece, and of its reference.
     contexts: Sequence[tuple[Tensor, Tensor]] = ()
+    # (batch,): gains under which losses compare each crop, so that quiet passages count.
+    boosts: Tensor | None = None
 
-    def states(self, frozen: Frozen) -> Tensor:
-        return (
-            frozen(self.inputs) if self.inputs.ndim == 2 else self.inputs.to(frozen.runtime.device)
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(
+            self.audio.to(device).float(),
+            self.states.to(device),
+            [(whole.to(device), other.to(device)) for whole, other in self.contexts],
+            None if self.boosts is None else self.boosts.to(device),
         )
 
 
@@ -60,13 +61,11 @@ class Crops(ABC):
     def sample(self, frames: int) -> Iterator[Batch]:
         """The first crops, in small batches, to about that many frames."""
         count = min(frames // self.recipe.crop_frames + 1, len(self))
-        return (self.plain(range(at, min(count, at + 16))) for at in range(0, count, 16))
-
-    def batch(self, positions: range) -> Batch:
-        return self.plain(positions)
+        return (self.read(range(at, min(count, at + 16)))() for at in range(0, count, 16))
 
     @abstractmethod
-    def plain(self, positions: range) -> Batch: ...
+    def read(self, positions: range) -> Callable[[], Batch]:
+        """Reads from disk, in any thread. The result runs the encoder, in the training thread."""
 
 
 class CachedCrops(Crops):
@@ -81,24 +80,11 @@ class CachedCrops(Crops):
         # A short clip repeats: zeros are not the features of silence.
         return rows if len(rows[0]) == frames else [r[np.arange(frames) % len(r)] for r in rows]
 
-    def plain(self, positions: range) -> Batch:
+    def read(self, positions: range) -> Callable[[], Batch]:
+        batch = self.batch(positions)
+        return lambda: batch
+
+    def batch(self, positions: range) -> Batch:
         crops = [self.crop(*self.draw(position)) for position in positions]
         audio, *states = (np.stack(rows) for rows in zip(*crops, strict=True))
         return Batch(torch.from_numpy(audio).flatten(1), torch.from_numpy(np.stack(states)))
-
-
-class StreamedCrops(Crops):
-    """Reads the audio itself. Each crop is encoded alone, as the paper's authors do."""
-
-    def __init__(self, pieces: Sequence[Piece], recipe: Recipe) -> None:
-        super().__init__(np.array([int(p.seconds * FRAME_RATE) for p in pieces]), recipe)
-        self.pieces = pieces
-
-    def plain(self, positions: range) -> Batch:
-        size, pairs = self.recipe.crop_frames * HOP, []
-        for piece, random in map(self.draw, positions):
-            samples = self.pieces[piece].read(self.recipe.augmented, random)
-            samples = samples[self.start(len(samples) // HOP, random) * HOP :][:size]
-            pairs.append(as_pair(np.pad(samples, (0, size - len(samples)))))
-        inputs, audio = (torch.from_numpy(np.stack(side)) for side in zip(*pairs, strict=True))
-        return Batch(audio, inputs)

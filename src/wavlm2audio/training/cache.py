@@ -18,6 +18,7 @@ from wavlm2audio.nn.encoder import HOP
 from wavlm2audio.progress import track
 from wavlm2audio.training.frozen import Frozen
 from wavlm2audio.training.pieces import Piece, as_pair
+from wavlm2audio.training.recipe import Recipe
 
 Rows = NDArray[np.float16]
 
@@ -33,8 +34,7 @@ class CacheWriter:
     folder: Path
     pieces: Sequence[Piece]
     frozen: Frozen
-    augmented: float
-    seed: int
+    recipe: Recipe
 
     def build(self, *, rank: int = 0, processes: int = 1, deadline: float = math.inf) -> None:
         """Writes this process's missing shards, until the deadline."""
@@ -48,8 +48,8 @@ class CacheWriter:
     def _write(self, start: int) -> None:
         targets, states = [], []
         for index, piece in enumerate(self.pieces[start : start + _SHARD_PIECES], start):
-            random = np.random.default_rng([self.seed, index])
-            source, target = as_pair(piece.read(self.augmented, random))
+            random = np.random.default_rng([self.recipe.seed, index])
+            source, target = as_pair(piece.read(self.recipe, random))
             states.append(self.frozen(torch.from_numpy(source)[None])[:, 0].half().cpu())
             targets.append(torch.from_numpy(target).half().view(-1, HOP))
         tensors = {"audio": torch.cat(targets), "frames": torch.tensor(list(map(len, targets)))}

@@ -53,9 +53,11 @@ class ConverterTask(Task):
     def prepare(self, crops: Crops) -> None:
         if not self.recipe.init:
             batches = list(crops.sample(_SPACE_FRAMES))
-            states = torch.cat([batch.states(self.frozen) for batch in batches], 1)
+            states = torch.cat([batch.states for batch in batches], 1)
             audio = torch.cat([batch.audio for batch in batches])
-            self.model.fit_space(states, audio.to(self.runtime.device).float())
+            self.model.fit_space(
+                states.to(self.runtime.device), audio.to(self.runtime.device).float()
+            )
 
     @torch.no_grad()
     def _examples(self, batch: Batch, contour: Tensor) -> tuple[Tensor, ...]:
@@ -66,7 +68,7 @@ class ConverterTask(Task):
             for side in zip(*batch.contexts, strict=True)
         )
         rows = []
-        for index, states in enumerate(batch.states(self.frozen).unbind(1)):
+        for index, states in enumerate(batch.states.unbind(1)):
             whole, target = wholes[index], targets[index]
             # Another microphone or room is not part of what the flow should invent.
             target = replace(target, sound=target.sound + whole.mean_sound - target.mean_sound)
@@ -81,7 +83,7 @@ class ConverterTask(Task):
         self, batch: Batch, step: int, progress: float
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         model = self.model
-        target, states = batch.audio.to(self.runtime.device).float(), batch.states(self.frozen)
+        target, states = batch.audio.to(self.runtime.device).float(), batch.states
         contour = pitch_labels.track(target)
         own, matched, given, mean = self._examples(batch, contour)
         exact = space.spectrum(target) - model.mean_spectrum

@@ -4,7 +4,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, field
@@ -102,10 +102,12 @@ class Loop:
             origin, saved_at = time.monotonic() - position.seconds, position.seconds
             while True:
                 asked = time.monotonic()
-                batches = coming.result()
+                pending = coming.result()
                 waited = time.monotonic() - asked
                 coming = reader.submit(self._read, position.step + 1)
-                values = self._step(batches) | {"data_seconds": waited}
+                values = self._step(
+                    [batch().to(self.task.frozen.runtime.device) for batch in pending]
+                ) | {"data_seconds": waited}
                 # Every process must take the same decisions, or one would wait for ever.
                 signalled, position.seconds = self._agree(bool(signals), time.monotonic() - origin)
                 done = self.schedule.progress(position.step, position.seconds, position.budget)
@@ -124,12 +126,12 @@ class Loop:
                 if leaving:
                     return position
 
-    def _read(self, step: int) -> list[Batch]:
+    def _read(self, step: int) -> list[Callable[[], Batch]]:
         """This process's share of the step's crops, in as many batches as are accumulated."""
         size, count = self.recipe.batch_size, self.recipe.accumulation
         first = (step * self.world.num_processes + self.world.process_index) * count * size
         starts = range(first, first + count * size, size)
-        return [self.crops.batch(range(start, start + size)) for start in starts]
+        return [self.crops.read(range(start, start + size)) for start in starts]
 
     def _mean(self, values: Tensor) -> Tensor:
         return reduce(values, "mean") if self.world.num_processes > 1 else values  # type: ignore[no-any-return]

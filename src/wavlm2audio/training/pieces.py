@@ -10,7 +10,8 @@ from wavlm2audio import audio, loudness, pipeline
 from wavlm2audio.audio import Samples
 from wavlm2audio.corpus.manifest import Clip, shuffle_key
 from wavlm2audio.errors import InputError
-from wavlm2audio.training.augment import augment
+from wavlm2audio.training.augment import augment, degrade
+from wavlm2audio.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ class Piece:
     seconds: float
     last: bool
 
-    def read(self, augmented: float, random: np.random.Generator) -> Samples:
+    def read(self, recipe: Recipe, random: np.random.Generator) -> Samples:
         """Silence if the file is damaged, so that one file cannot end a run of days."""
         try:
             samples = audio.read(self.clip.path, self.start, None if self.last else self.seconds)
@@ -32,7 +33,8 @@ class Piece:
         except InputError as error:
             log.warning("Skipping %s: %s", self.clip.path, getattr(error, "reason", error))
             return np.zeros(320, np.float32)
-        return augment(samples, random) if random.random() < augmented else samples
+        samples = augment(samples, random) if random.random() < recipe.augmented else samples
+        return degrade(samples, random) if random.random() < recipe.degraded else samples
 
 
 def select(clips: Sequence[Clip], hours: float | None, seed: int) -> list[Piece]:

@@ -25,7 +25,7 @@ from wavlm2audio.errors import InputError
 
 RECIPES = Path(__file__).with_name("recipes")
 
-SPECTRAL_LOSSES = ("magnitude", "bands", "loudness", "phase")
+SPECTRAL_LOSSES = ("magnitude", "bands", "loudness", "phase", "ripple")
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -45,6 +45,7 @@ class Losses(Settings):
     bands: NonNegativeFloat = 0
     loudness: NonNegativeFloat = 0
     phase: NonNegativeFloat = 0
+    ripple: NonNegativeFloat = 0
     pitch: NonNegativeFloat = 0
     flow: NonNegativeFloat = 0
     adversarial: NonNegativeFloat = 0
@@ -78,6 +79,9 @@ class Recipe(Settings):
     epoch: Literal["clips", "audio"] = "audio"
     hours: PositiveFloat | None = None
     augmented: Share = 0.0
+    degraded: Share = 0.0
+    reuse: PositiveFloat = 3
+    buffer_minutes: PositiveFloat = 10
     cache_gigabytes: NonNegativeFloat = 40
 
     optimiser: Literal["adamw", "muon"] = "adamw"

@@ -35,11 +35,11 @@ class ReferencedCrops(CachedCrops):
         return torch.from_numpy(np.concatenate(parts, 1))
 
     def batch(self, positions: range) -> Batch:
-        crops, contexts = self.plain(positions), []
+        crops, contexts = super().batch(positions), []
         for piece, random in map(self.draw, positions):
             others = [other for other in self.pieces_of[self.speakers[piece]] if other != piece]
             order = random.permutation(others or [piece]).tolist()
             frames = int(FRAME_RATE * np.exp(random.uniform(*np.log(_REFERENCE_SECONDS))))
             whole = self._states([piece], int(self.cache.frames[piece]))
             contexts.append((whole, self._states(order, frames)))
-        return Batch(crops.audio, crops.inputs, contexts)
+        return Batch(crops.audio, crops.states, contexts)

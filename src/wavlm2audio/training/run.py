@@ -20,12 +20,13 @@ from wavlm2audio.corpus import manifest
 from wavlm2audio.errors import InputError
 from wavlm2audio.runtime import Runtime
 from wavlm2audio.training import cache, pieces
-from wavlm2audio.training.batches import CachedCrops, Crops, StreamedCrops
+from wavlm2audio.training.batches import CachedCrops, Crops
 from wavlm2audio.training.converter_task import ConverterTask
 from wavlm2audio.training.frozen import Frozen
 from wavlm2audio.training.loop import Loop, Position
 from wavlm2audio.training.recipe import Recipe
 from wavlm2audio.training.referenced import ReferencedCrops
+from wavlm2audio.training.rolling import RollingCrops
 from wavlm2audio.training.run_folder import RunFolder
 from wavlm2audio.training.schedule import Schedule
 from wavlm2audio.training.speakers import by_speaker
@@ -137,8 +138,7 @@ def _crops(
         if recipe.converter:
             raise InputError(f"The cache needs {size:.1f} GB: raise cache_gigabytes or set hours.")
         if not recipe.minutes or not recipe.cache_gigabytes:
-            log.info("A cache would take %.1f GB, so features are computed at each step.", size)
-            return StreamedCrops(corpus, recipe)
+            return RollingCrops(corpus, frozen, recipe, world.process_index, world.num_processes)
         corpus = corpus[: max(1, int(len(corpus) * recipe.cache_gigabytes / size))]
     contents = [(p.clip.name, p.start, p.clip.path.stat().st_size) for p in corpus]
     identity = encoders.describe(frozen.encoder, "").fingerprint, frozen.names
@@ -146,7 +146,7 @@ def _crops(
     complete = folder / "pieces.txt"
     world.wait_for_everyone()
     if not complete.exists():
-        writer = cache.CacheWriter(folder, corpus, frozen, recipe.augmented, recipe.seed)
+        writer = cache.CacheWriter(folder, corpus, frozen, recipe)
         writer.build(rank=world.process_index, processes=world.num_processes, deadline=deadline)
     world.wait_for_everyone()
     if world.is_main_process and not complete.exists():

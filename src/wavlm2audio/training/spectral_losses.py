@@ -33,6 +33,13 @@ def magnitude_losses(log_magnitude: Tensor, target: Tensor) -> dict[str, Tensor]
     }
 
 
+def ripple_loss(log_magnitude: Tensor, target: Tensor) -> Tensor:
+    """Error that stays in the same bins throughout a crop, at any level, which rings as tones."""
+    made, wanted = (2 * log_magnitude).exp(), stft.power(target)
+    lasting = ((made + 1e-4) / (wanted + 1e-4)).log().mean(1) / 2
+    return (lasting - functional.avg_pool1d(lasting, 9, 1, 4, False, False)).square().mean()
+
+
 def phase_loss(low_band: Tensor, target: Tensor) -> Tensor:
     low = target[:, :, :LOW_BINS]
     wanted = stft.scaled(low, raised(stft.power(low) + 1e-4, (COMPRESSION - 1) / 2))

@@ -35,6 +35,9 @@ class Start:
         donor = _load(recipe.init) if recipe.init else None
         self._continued = donor is not None and donor.config.encoder.gives(reads)
         config = _config(recipe, encoder, reads, donor, continued=self._continued)
+        self._keeps_unmixer = (
+            self._continued and donor is not None and donor.config.unmixer == config.unmixer
+        )
         self.decoder = Decoder(config).to(runtime.device).eval()
         if (logits := self.decoder.fusion.logits).requires_grad:
             logits.data -= recipe.fusion_slope * torch.arange(len(logits), device=logits.device)
@@ -48,12 +51,12 @@ class Start:
     def fit_unmixer(self, corpus: Sequence[Piece], deadline: float) -> None:
         """On the corpus's first pieces, whole, since the positional convolution spans 2.5 s."""
         encoder, runtime, unmixer = self.frozen.encoder, self.frozen.runtime, self.frozen.unmixer
-        if unmixer is None or self._continued:
+        if unmixer is None or self._keeps_unmixer:
             return
         convolved, states = [], []
         random = np.random.default_rng(self.recipe.seed)
         for piece in corpus:
-            audio = torch.from_numpy(as_pair(piece.read(self.recipe.augmented, random))[0])
+            audio = torch.from_numpy(as_pair(piece.read(self.recipe, random))[0])
             with runtime.autocast():
                 convolved.append(encoder.convolve(audio[None].to(runtime.device), aligned=True))
                 states.append(encoder.hidden_states(convolved[-1])[0])
@@ -67,7 +70,9 @@ class Start:
     def standardise(self, crops: Crops) -> None:
         if self._continued and self.frozen.unmixer:
             return
-        batches = [batch.states(self.frozen).half() for batch in crops.sample(_SAMPLE_FRAMES)]
+        batches = [
+            batch.states.to(self.frozen.runtime.device) for batch in crops.sample(_SAMPLE_FRAMES)
+        ]
         states, decoder = torch.cat(batches, 1), self.decoder
         if isinstance(decoder.generator, SpectralGenerator) and not self._continued:
             inputs = decoder.adapter(decoder.fusion(states))
@@ -111,6 +116,8 @@ def _config(
     shape, unmixer = encoder.shape, None
     if donor and continued:
         unmixer = donor.config.unmixer
+        if unmixer and 0 < recipe.unmix_stages < unmixer.stages:
+            unmixer = unmixer.model_copy(update={"stages": recipe.unmix_stages})
     elif recipe.unmix_stages and reads.layers == (0,):
         unmixer = UnmixerConfig(
             stages=recipe.unmix_stages,
@@ -127,5 +134,7 @@ def _inherit(decoder: Decoder, donor: Decoder, *, whole: bool) -> None:
     fresh = ("fusion.", "statistics.", "unmixer.", "generator.entry.", "generator.mean")
     own = decoder.state_dict()
     for name, tensor in donor.state_dict().items():
-        if whole or (not name.startswith(fresh) and tensor.shape == own[name].shape):
+        if name in own and (
+            whole or (not name.startswith(fresh) and tensor.shape == own[name].shape)
+        ):
             own[name].copy_(tensor)

@@ -11,12 +11,12 @@ from torch.nn.utils.parametrizations import weight_norm
 from wavlm2audio import checkpoint
 from wavlm2audio.corpus.manifest import Clip
 from wavlm2audio.nn.hifigan import HifiGan
-from wavlm2audio.nn.spectral import SpectralGenerator
+from wavlm2audio.nn.spectral import COMPRESSION, Prediction, SpectralGenerator
 from wavlm2audio.training.batches import Batch, Crops
 from wavlm2audio.training.held_out import HeldOut
 from wavlm2audio.training.objective import Objective
 from wavlm2audio.training.recipe import SPECTRAL_LOSSES
-from wavlm2audio.training.spectral_losses import magnitude_losses, phase_loss, spectrum
+from wavlm2audio.training.spectral_losses import magnitude_losses, phase_loss, ripple_loss, spectrum
 from wavlm2audio.training.start import Start
 from wavlm2audio.training.task import Part, Task, Validation
 
@@ -51,18 +51,26 @@ class VocoderTask(Task):
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         generator, target = self.decoder.generator, batch.audio.to(self.runtime.device).float()
         with self.runtime.autocast():
-            features = self._generator_input(batch.states(self.frozen))
+            features = self._generator_input(batch.states)
             if isinstance(generator, SpectralGenerator):
                 prediction = generator.predict(features)
             else:
                 output = self.decoder.fit_length(generator(features), target.shape[1])
         if not isinstance(generator, SpectralGenerator):  # It has nothing but audio to score.
             return self.objective({}, lambda: output, target, step, progress=1)
+        if batch.boosts is not None:
+            target = target * batch.boosts[:, None]
+            gains = batch.boosts[:, None, None]
+            prediction = Prediction(
+                prediction.log_magnitude + gains.log(),
+                prediction.low_band * gains[..., None] ** COMPRESSION,
+            )
         terms = {}
         if any(self.objective.weights[name] for name in SPECTRAL_LOSSES):
             wanted = spectrum(target)
             terms = magnitude_losses(prediction.log_magnitude, wanted)
             terms["phase"] = phase_loss(prediction.low_band, wanted)
+            terms["ripple"] = ripple_loss(prediction.log_magnitude, wanted)
         render = partial(generator.synthesise, prediction, _TRAINING_ITERATIONS)
         return self.objective(terms, render, target, step, progress)
 

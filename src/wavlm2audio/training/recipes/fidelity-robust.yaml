@@ -1,0 +1,18 @@
+# The stage that made the bundled fidelity, on hard speech too. Its card names the weights to start from.
+base: fidelity
+init: fidelity
+unmix_stages: 2
+
+losses: {ripple: 0.4, adversarial: 0.006, feature_matching: 0.04}
+output_losses_from: 0.55
+discriminators: [spectrogram]
+warmup_steps: 8100
+discriminator_warmup_steps: 100
+
+steps: 9000
+hours: null
+cache_gigabytes: 0
+degraded: 0.5
+learning_rate: 1.5e-3
+discriminator_learning_rate: 1.5e-3
+validate_every: 1000
