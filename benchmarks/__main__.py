@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import converting, interfaces, tools, vocoding
-from wavlm2audio.runtime import Runtime
+from wavlm2audio.inference.runtime import Runtime
 
 PARTS = {
     part.__name__: part

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from wavlm2audio import audio, demo_clip
-from wavlm2audio.audio import RATE, Samples
+from wavlm2audio.dsp.waveform import RATE, Samples, resample
 
 # Started by a small process: on Linux, a child's peak memory starts at its parent's.
 _MEASURE = """
@@ -27,7 +27,7 @@ def speech(seconds: float, seed: int = 0) -> Samples:
     """The demo clip at a random speed, repeated to this length."""
     speed = np.random.default_rng(seed).uniform(0.8, 1.2)
     return np.resize(
-        audio.resample(audio.read(demo_clip()), round(RATE * speed, -2)), int(seconds * RATE)
+        resample(audio.read(demo_clip()), round(RATE * speed, -2)), int(seconds * RATE)
     )
 
 

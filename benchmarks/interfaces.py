@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import common
 from wavlm2audio import audio
-from wavlm2audio.audio import RATE
+from wavlm2audio.dsp.waveform import RATE
 
 _SIZES = "2 s, cold", "2 s, warm", "An hour", "1,000 clips of 1 to 2 s"
 

@@ -10,9 +10,10 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from wavlm2audio import pipeline
-from wavlm2audio.audio import RATE, Samples
-from wavlm2audio.nn.adapters import DilatedAdapter
+from wavlm2audio.dsp.waveform import RATE, Samples
+from wavlm2audio.inference import chunks
+from wavlm2audio.model.adapters import DilatedAdapter
+from wavlm2audio.published.protocol import CHUNKS
 
 
 class Baseline(nn.Module):
@@ -39,7 +40,8 @@ class Baseline(nn.Module):
         return np.resize(made, len(samples))
 
     def reconstruct(self, samples: Samples) -> Samples:
-        return np.concatenate(list(pipeline.overlap_add([samples], self._chunk)))
+        parts = map(self._chunk, chunks.split([samples], CHUNKS, RATE))
+        return np.concatenate(list(chunks.join(parts, CHUNKS, RATE)))
 
 
 class VocosShape(nn.Module):

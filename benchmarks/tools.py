@@ -13,7 +13,7 @@ import soundfile
 import soxr
 
 from benchmarks import common
-from wavlm2audio.audio import RATE
+from wavlm2audio.dsp.waveform import RATE
 
 
 def clean(scratch: Path) -> None:

@@ -9,11 +9,11 @@ import torch
 
 from benchmarks import common, peers
 from wavlm2audio import Vocoder, audio, encoders
-from wavlm2audio.audio import RATE
-from wavlm2audio.config import ModelConfig
-from wavlm2audio.decoder import Decoder
-from wavlm2audio.nn.encoder import EncoderShape
-from wavlm2audio.runtime import Runtime
+from wavlm2audio.dsp.waveform import RATE
+from wavlm2audio.encoders.wav2vec import EncoderShape
+from wavlm2audio.inference.runtime import Runtime
+from wavlm2audio.model.config import ModelConfig
+from wavlm2audio.model.module import VocoderModule
 from wavlm2audio.training.recipe import load_recipe
 
 
@@ -22,7 +22,9 @@ def _paper(baseline: peers.Baseline) -> Vocoder:
     config = ModelConfig(
         encoder=encoders.describe(encoder, "random"), **load_recipe("paper").model.model_dump()
     )
-    return Vocoder(Decoder(config), Runtime.choose("cpu"), encoder)
+    module = VocoderModule(config)
+    module.encoder = encoder
+    return Vocoder(module, Runtime.choose("cpu"))
 
 
 def speed(_: Path, lengths: tuple[float, ...] = (3, 30, 600)) -> None:

@@ -7,6 +7,7 @@ import torch
 from support import RATE, succeed, tiny_encoder
 
 from wavlm2audio import Vocoder, audio, demo_clip
+from wavlm2audio.dsp.waveform import resample
 
 
 @pytest.fixture(scope="session")
@@ -48,7 +49,7 @@ def corpus(tmp_path_factory, speech):
     """Twelve clips from four voices, made by resampling."""
     folder = tmp_path_factory.mktemp("corpus")
     for voice, speed in enumerate((0.8, 0.9, 1.0, 1.1)):
-        spoken = audio.resample(speech, RATE * speed)
+        spoken = resample(speech, RATE * speed)
         for clip in range(3):
             audio.write(folder / f"voice{voice}/{clip}.wav", spoken[clip * RATE :][: RATE * 3 // 2])
     return folder

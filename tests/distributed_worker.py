@@ -10,21 +10,21 @@ import torch
 
 from wavlm2audio.training.recipe import load_recipe
 from wavlm2audio.training.run import train
-from wavlm2audio.training.task import Part
+from wavlm2audio.training.trainable import Trainable
 
 SETTINGS = {"validate_every": 2, "decay": 0.5, "clip_norm": 1e9}
 
 
 @contextlib.contextmanager
 def recording():
-    seen, step = {"gradients": [], "weights": []}, Part.step
+    seen, step = {"gradients": [], "weights": []}, Trainable.step
 
     def recorded(part, factor):
         seen["gradients"].append(torch.cat([weight.grad.flatten() for weight in part.weights]))
         step(part, factor)
         seen["weights"].append(torch.cat([weight.detach().flatten() for weight in part.weights]))
 
-    with mock.patch.object(Part, "step", recorded):
+    with mock.patch.object(Trainable, "step", recorded):
         yield seen
 
 

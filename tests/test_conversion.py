@@ -13,15 +13,16 @@ from safetensors.torch import load_file, save_file
 from support import RATE, decibels, fail, log_of, relative_error, stoi, succeed
 
 import wavlm2audio
-from wavlm2audio import Converter, InputError, audio, checkpoint
+from wavlm2audio import Converter, InputError, audio
 from wavlm2audio.conversion import space, transport, voice
-from wavlm2audio.conversion.pauses import without_long_pauses
+from wavlm2audio.conversion.flow_network import Flow
 from wavlm2audio.conversion.speaker import Speech
-from wavlm2audio.evaluation import listeners, pitch
-from wavlm2audio.nn import harmonic
-from wavlm2audio.nn.flow import Flow
-from wavlm2audio.nn.pitch import LOWEST, hertz
-from wavlm2audio.training import pitch_labels
+from wavlm2audio.conversion.trimming import without_long_pauses
+from wavlm2audio.dsp.pitch import LOWEST, hertz, track
+from wavlm2audio.dsp.waveform import resample
+from wavlm2audio.evaluation import pitch, pretrained
+from wavlm2audio.generators import source_filter
+from wavlm2audio.storage import models
 
 METHODS = ["knn", "linear", "flow"]
 
@@ -34,7 +35,7 @@ def converter():
 @pytest.fixture(scope="module")
 def deep(speech):
     """The demo's voice, lower and slower."""
-    return audio.resample(speech, RATE * 0.75)
+    return resample(speech, RATE * 0.75)
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +57,7 @@ def test_the_voice_changes_and_the_rest_stays(converter, speech, deep, deep_voic
     before, after = pitch.track(speech), pitch.track(made)
     shifts = np.log2(after.hertz / before.hertz)[before.voiced & after.voiced]
     assert np.mean(np.abs(shifts - np.median(shifts)) < 1 / 12) > 0.85
-    own, source, target = (listeners.voice_print([x]) for x in (made, speech, deep))
+    own, source, target = (pretrained.voice_print([x]) for x in (made, speech, deep))
     assert own @ target > own @ source
 
 
@@ -86,7 +87,7 @@ def test_five_seconds_of_reference_give_intelligible_speech(converter, shared):
     clips = sorted((shared / "speech/train/librispeech").rglob("*.opus"))
     source, reference = audio.read(clips[0])[: 8 * RATE], audio.read(clips[-1])[: 5 * RATE]
     made = converter.convert(source, RATE, (reference, RATE))
-    said, heard = (listeners.transcribe(x, "whisper-base", "en")[0] for x in (source, made))
+    said, heard = (pretrained.transcribe(x, "whisper-base", "en")[0] for x in (source, made))
     assert jiwer.cer(said, heard) < 0.2
 
 
@@ -96,8 +97,8 @@ def test_a_references_silence_is_ignored(converter, speech, deep, deep_voice, hi
     padded = converter.voice((np.concatenate([pause, deep, pause]), RATE))
     assert padded.seconds == pytest.approx(deep_voice.seconds, abs=0.8)
     plain, other = (converter.convert(speech, RATE, v) for v in (deep_voice, padded))
-    assert listeners.voice_print([plain]) @ listeners.voice_print([other]) > 0.95
-    assert not len(without_long_pauses(pause))
+    assert pretrained.voice_print([plain]) @ pretrained.voice_print([other]) > 0.95
+    assert not len(without_long_pauses(pause, 320))
     with pytest.raises(InputError, match=r"0\.0 s of speech"):
         converter.voice((pause, RATE))
 
@@ -120,6 +121,32 @@ def test_an_endless_reference_is_read_only_so_far(speech):
 
     assert len(voice.gather_speech([endless()])) == voice.MOST_SECONDS * RATE
     assert sum(read) < 3 * voice.MOST_SECONDS * RATE
+
+
+def test_the_output_follows_the_inputs_level(converter, speech, deep, deep_voice):
+    stepped = np.concatenate([speech, speech * 10 ** (-30 / 20)])
+    loud, quiet = np.split(converter.convert(stepped, RATE, deep_voice), 2)
+    assert decibels(loud) - decibels(quiet) == pytest.approx(30, abs=1)
+    assert median_pitch(quiet) == pytest.approx(median_pitch(deep), rel=0.08)
+
+    slam = np.random.default_rng(0).uniform(-0.9, 0.9, 3200) * np.geomspace(1, 0.01, 3200)
+    made = converter.convert(np.concatenate([speech / 30, slam]), RATE, deep_voice)
+    assert decibels(made[: len(speech) - 480]) == pytest.approx(decibels(speech / 30), abs=1)
+
+
+def test_every_chunk_is_converted_alike(converter, speech, deep, deep_voice):
+    copies = np.split(converter.convert(np.tile(speech, 6), RATE, deep_voice), 6)
+    source, target = (pretrained.voice_print([x]) for x in (speech, deep))
+    for copy in copies[1::2]:  # The seams fall in the second and the fourth.
+        own = pretrained.voice_print([copy])
+        assert own @ target > own @ source
+        assert median_pitch(copy) == pytest.approx(median_pitch(deep), rel=0.06)
+        assert stoi(copies[0], copy) > 0.8
+
+
+def test_similarity_does_not_hear_loudness(speech):
+    prints = [pretrained.voice_print([speech * gain]) for gain in (1, 0.2)]
+    assert prints[0] @ prints[1] > 0.9999
 
 
 def test_long_input_streams_without_seams(converter, speech, deep_voice):
@@ -182,7 +209,7 @@ def test_voice_files_outlive_their_encoder_and_damage_is_named(converter, deep_v
 
 
 def test_a_truncated_converter_is_named(tmp_path):
-    folder = shutil.copytree(checkpoint.BUNDLED / "converter", tmp_path / "model")
+    folder = shutil.copytree(models.BUNDLED / "converter", tmp_path / "model")
     for name in ("model.safetensors", "converter.json"):
         (folder / name).write_bytes((folder / name).read_bytes()[:-9])
         with pytest.raises(InputError, match=name):
@@ -196,8 +223,8 @@ def test_knn_finds_what_scipy_does():
     )
     centred = (side.content - side.mean_content for side in (source, target))
     nearest = scipy.spatial.distance.cdist(*centred, "cosine").argsort(1)[:, :4]
-    wanted = target.sound.numpy()[nearest].mean(1)
-    assert relative_error(target.match(source.keys).sound, wanted) < 1e-5
+    wanted = target.mel.numpy()[nearest].mean(1)
+    assert relative_error(target.match(source.keys).mel, wanted) < 1e-5
 
 
 def test_transport_is_the_monge_map(monkeypatch):
@@ -225,15 +252,15 @@ def test_the_flow_learns_both_modes_and_not_their_mean():
 @pytest.mark.parametrize("wanted", [70, 123, 220, 440])
 def test_pulses_and_pitch_labels_agree_with_crepe(wanted):
     contour = torch.tensor([np.log2(wanted / LOWEST), 1]).float().expand(1, 100, 2)
-    synthesiser = harmonic.Synthesiser(4, width=8, blocks=0, level=0.05)
-    pulses = harmonic.pulses(contour)
+    synthesiser = source_filter.SourceFilter(4, width=8, blocks=0)
+    pulses = source_filter.pulses(*source_filter.cycles(contour))
     envelope = torch.linspace(3.5, -2, 257).expand(1, 100, -1)
-    made = synthesiser.render(harmonic.Filter(envelope, torch.ones_like(envelope), pulses))
+    made = synthesiser.render(source_filter.Filter(envelope, torch.ones_like(envelope), pulses))
     assert median_pitch(made[0].numpy()) == pytest.approx(wanted, rel=0.02)
-    octaves, voicing = pitch_labels.track(made)[0, 5:-5].unbind(-1)
+    octaves, voicing = track(made)[0, 5:-5].unbind(-1)
     assert hertz(octaves).numpy() == pytest.approx(wanted, rel=0.01)
     assert voicing.min() > 0.9
-    assert pitch_labels.track(0.05 * torch.randn(1, RATE))[..., 1].mean() < 0.3
+    assert track(0.05 * torch.randn(1, RATE))[..., 1].mean() < 0.3
 
 
 @pytest.mark.parametrize("mains", [50, 60])
@@ -241,7 +268,7 @@ def test_pitch_labels_ignore_mains_hum(speech, mains):
     clean = torch.tensor(speech[: 3 * RATE] * 0.05 / speech.std())[None]
     time = torch.arange(3 * RATE) / RATE
     hum = sum(0.03 / k**3 * torch.sin(2 * torch.pi * mains * k * time) for k in (1, 2))
-    wanted, found = (pitch_labels.track(x)[0] for x in (clean, clean + hum))
+    wanted, found = (track(x)[0] for x in (clean, clean + hum))
     assert ((found - wanted)[wanted[:, 1] > 0.9, 0].abs() < 0.05).float().mean() > 0.97
     assert found[wanted[:, 1] < 0.1, 1].mean() < 0.15
 
@@ -252,7 +279,7 @@ def test_a_converter_trains_resumes_and_converts(encoder_folder, speech, corpus,
 
     for speaker, speed in enumerate((0.8, 1, 1.1)):
         for clip in range(2):
-            samples = np.resize(audio.resample(speech[clip * RATE :], RATE * speed), 8 * RATE)
+            samples = np.resize(resample(speech[clip * RATE :], RATE * speed), 8 * RATE)
             audio.write(tmp_path / f"data/{speaker}/{clip}.wav", samples)
     sizes = {"reader_width": 16, "width": 16, "blocks": 1, "flow_blocks": 1}
     changes = {"encoder": str(encoder_folder), "layers": "0,2", "converter": sizes, "steps": 12}

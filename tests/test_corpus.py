@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
-from support import RATE, browser_page, fail, started, succeed, wait_until, with_noise
+from support import RATE, browser_page, fail, run, started, succeed, wait_until, with_noise
 
 from wavlm2audio import InputError, audio
-from wavlm2audio.corpus import checks, manifest, tables
+from wavlm2audio.corpus import checks, tables
 from wavlm2audio.corpus.clean import clean
+from wavlm2audio.corpus.clips import read_clips
 from wavlm2audio.corpus.splits import Splitting
 from wavlm2audio.corpus.steps import Thresholds
 
@@ -142,7 +143,7 @@ def test_clipping_is_found_at_any_level_before_resampling(gain, speech, tmp_path
     soundfile.write(tmp_path / "fine.wav", high * gain, 44_100)
     clean([tmp_path / "clipped.wav", tmp_path / "fine.wav"], tmp_path / "out")
     assert reasons(tmp_path / "out") == {"clipped.wav": "clipped"}
-    (kept,) = manifest.read_clips(tmp_path / "out")
+    (kept,) = read_clips(tmp_path / "out")
     assert soundfile.info(kept.path).samplerate == RATE
     assert np.abs(audio.read(kept.path)).max() == pytest.approx(0.95, abs=1e-3)
 
@@ -150,7 +151,7 @@ def test_clipping_is_found_at_any_level_before_resampling(gain, speech, tmp_path
 def test_long_recordings_are_dropped_or_cut_at_pauses(speech, tmp_path):
     sentence = np.pad(speech, (0, RATE // 2))
     put(tmp_path / "in/talk.wav", np.tile(sentence, 9))
-    assert "--segment" in succeed("clean", tmp_path / "in", "-o", tmp_path / "out").out
+    assert "--segment" in run("clean", tmp_path / "in", "-o", tmp_path / "out").out
     assert reasons(tmp_path / "out") == {"talk.wav": "too_long"}
     succeed("clean", tmp_path / "in", "-o", tmp_path / "out", "--segment")
     kept = rows(tmp_path / "out")
@@ -242,7 +243,7 @@ def test_folders_can_move_and_nothing_is_lost(corpus, tmp_path):
     clean([source], tmp_path / "out", limits)
     moved = (tmp_path / "out").rename(tmp_path / "moved")
     clean([(tmp_path / "a").rename(tmp_path / "b") / "voices"], moved, limits)
-    assert [clip.path.is_file() for clip in manifest.read_clips(moved)] == [True] * 12
+    assert [clip.path.is_file() for clip in read_clips(moved)] == [True] * 12
     assert "not empty" in fail("clean", corpus, "-o", tmp_path / "b")
     assert "in the output folder" in fail("clean", moved, "-o", moved)
 
@@ -263,7 +264,7 @@ def test_an_impossible_length_in_a_manifest_is_named(seconds, tmp_path):
 def test_an_unbalanced_quote_in_a_manifest_is_named(tmp_path):
     put(tmp_path / "m.tsv", 'path\ttext\na.wav\t"open\nb.wav\tnext\n')
     with pytest.raises(InputError, match="cannot be read as a table"):
-        manifest.read_clips(tmp_path / "m.tsv")
+        read_clips(tmp_path / "m.tsv")
 
 
 def test_review_in_a_browser(speech, tmp_path):

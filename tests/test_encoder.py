@@ -6,7 +6,7 @@ import transformers
 from support import relative_error, tiny_encoder
 
 from wavlm2audio import InputError
-from wavlm2audio.encoders import EncoderSource, describe, load_matching
+from wavlm2audio.storage.encoders import EncoderSource, describe, load_matching
 
 
 def assert_same_states(ours, theirs, samples, *, normalise):
@@ -15,7 +15,7 @@ def assert_same_states(ours, theirs, samples, *, normalise):
     ).input_values
     with torch.no_grad():
         wanted = theirs(inputs, output_hidden_states=True).hidden_states
-    found = ours(torch.tensor(samples)[None])
+    found = ours(torch.tensor(samples)[None], aligned=False)
     assert len(found) == len(wanted)
     for state, other in zip(found, wanted, strict=True):
         assert relative_error(state, other) < 1e-4

@@ -15,7 +15,8 @@ from scipy import stats
 from support import RATE, browser_page, fail, log_of, stoi, succeed, with_noise
 
 from wavlm2audio import audio, demo_clip, evaluate
-from wavlm2audio.evaluation import cepstrum, listeners, pairing, perceptual, pitch
+from wavlm2audio.dsp.waveform import resample
+from wavlm2audio.evaluation import cepstrum, pairing, perceptual, pitch, pretrained
 from wavlm2audio.evaluation.results import Mean
 
 
@@ -111,7 +112,9 @@ def test_mcd_is_sptks(speech):
 def test_dnsmos_is_speechmoss(speech):
     from speechmos import dnsmos
 
-    assert listeners.dnsmos(speech) == pytest.approx(dnsmos.run(speech, RATE)["p808_mos"], abs=1e-3)
+    assert pretrained.dnsmos(speech) == pytest.approx(
+        dnsmos.run(speech, RATE)["p808_mos"], abs=1e-3
+    )
 
 
 def test_similarity_and_error_rate_hear_a_change(scored, speech):
@@ -119,8 +122,8 @@ def test_similarity_and_error_rate_hear_a_change(scored, speech):
     assert scored(speech, speech, **options).mean == pytest.approx(
         {"similarity": 1, "cer": 0}, abs=1e-4
     )
-    assert "frozen features" in listeners.transcribe(speech, "whisper-tiny", None)[0]
-    deeper = audio.resample(speech, RATE * 0.7)[: len(speech)]
+    assert "frozen features" in pretrained.transcribe(speech, "whisper-tiny", None)[0]
+    deeper = resample(speech, RATE * 0.7)[: len(speech)]
     changed = scored(speech, deeper, **options).mean
     assert changed["similarity"] < 0.8
     assert changed["cer"] > 0.1

@@ -3,7 +3,7 @@ import onnxruntime
 from support import RATE, fail, relative_error, stoi, succeed, tiny_encoder
 
 from wavlm2audio import Vocoder
-from wavlm2audio.export import export_onnx
+from wavlm2audio.inference.export import export_onnx
 from wavlm2audio.training.recipe import load_recipe
 from wavlm2audio.training.run import train
 
@@ -36,7 +36,7 @@ def test_fit_makes_a_model_for_another_family(corpus, speech, tmp_path):
 
 def test_a_time_budget_ends_the_run_and_its_decay(tiny_recipes, corpus, tmp_path, monkeypatch):
     clock = iter(np.arange(1, 1e5, 0.25))
-    for module in ("run", "loop", "cache", "start"):
+    for module in ("run", "loop", "data.cache", "tasks.vocoder"):
         monkeypatch.setattr(
             f"wavlm2audio.training.{module}.time", type("Clock", (), {"monotonic": clock.__next__})
         )
@@ -57,17 +57,22 @@ def through_onnx(folder, samples):
 
 def test_the_exported_default_model_matches_at_any_length(speech, exported):
     vocoder = Vocoder.load(device="cpu", precision="float32")
-    for samples in (speech[9000:9100], speech[:33_333], np.tile(speech, 2)):
+    for samples in (
+        speech[9000:9100],
+        speech[:33_333],
+        np.tile(speech, 2),
+        (8 * speech).clip(-1, 1),
+    ):
         features, made = through_onnx(exported, samples)
         assert relative_error(features, vocoder.encode(samples, RATE)) < 1e-3
-        assert np.corrcoef(made[: len(samples)], vocoder.reconstruct(samples, RATE))[0, 1] > 0.999
+        assert relative_error(made[: len(samples)], vocoder.reconstruct(samples, RATE)) < 0.02
     assert b"wavlm2audio/nn" not in (exported / "decoder.onnx").read_bytes()
 
 
 def test_wavlm_and_hifigan_export_too(tiny_recipes, corpus, speech, tmp_path):
     train(load_recipe(tiny_recipes["gan"]), corpus, tmp_path / "run")
     vocoder = Vocoder.load(tmp_path / "run", device="cpu", precision="float32")
-    export_onnx(vocoder, tmp_path)
+    export_onnx(vocoder.module, tmp_path)
     features, made = through_onnx(tmp_path, speech)
     assert relative_error(features, vocoder.encode(speech, RATE)) < 1e-3
-    assert np.corrcoef(made, vocoder.decode(features))[0, 1] > 0.9999
+    assert np.corrcoef(made[: len(speech)], vocoder.reconstruct(speech, RATE))[0, 1] > 0.9999

@@ -8,61 +8,60 @@ from hypothesis import strategies as st
 from support import RATE, relative_error
 from torch.nn import functional
 
-from wavlm2audio.config import CHUNK_FRAMES, OVERLAP_FRAMES, HifiGanConfig
-from wavlm2audio.nn import spectra, spectral, stft
-from wavlm2audio.nn.fusion import Fusion
-from wavlm2audio.nn.hifigan import HifiGan
+from wavlm2audio.dsp import mel, spectrum, stft
+from wavlm2audio.generators.hifigan import HifiGan
+from wavlm2audio.generators.postfilter import sharpen
+from wavlm2audio.inference.tuning import tune
+from wavlm2audio.model.config import CHUNKS, HifiGanConfig
+from wavlm2audio.model.fusion import Fusion
 from wavlm2audio.nn.layers import Conv, Linear
-from wavlm2audio.nn.sharpen import sharpen
-from wavlm2audio.training import discriminators, losses
+from wavlm2audio.training.losses import audio as losses
+from wavlm2audio.training.losses import discriminators
 from wavlm2audio.training.muon import orthogonalise
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.integers(70, 400), st.sampled_from([1, 3, 68]), st.integers(1, 2), st.booleans())
-def test_the_fast_convolution_is_torchs(length, kernel, stride, same):
-    conv = Conv(72, 4, kernel, stride=stride, groups=2, same=same, gelu=True).eval()
+def test_plain_and_tuned_convolutions_are_torchs(length, kernel, stride, same):
+    conv = Conv(72, 4, kernel, stride=stride, groups=2, same=same, gelu=True)
     x = torch.randn(2, length, 72)
     wanted = functional.conv1d(x.mT, conv.weight, conv.bias, stride, conv.padding, groups=2)
-    with torch.no_grad():
-        torch.testing.assert_close(conv(x), functional.gelu(wanted).mT, atol=1e-5, rtol=1e-4)
+    for layer in (conv, tune(conv)):
+        found = layer(x)
+        torch.testing.assert_close(
+            found, functional.gelu(wanted).mT[:, :length], atol=1e-5, rtol=1e-4
+        )
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.integers(3, 90), st.booleans())
 def test_the_halving_convolution_is_torchs(length, bias):
-    conv, x = Conv(8, 4, 3, stride=2, same=False, bias=bias).eval(), torch.randn(1, length, 8)
-    with torch.no_grad():
-        wanted = functional.conv1d(x.mT, conv.weight, conv.bias, 2).mT
-        torch.testing.assert_close(conv(x), wanted, atol=2e-5, rtol=1e-4)
+    conv, x = Conv(8, 4, 3, stride=2, same=False, bias=bias), torch.randn(1, length, 8)
+    wanted = functional.conv1d(x.mT, conv.weight, conv.bias, 2).mT
+    torch.testing.assert_close(tune(conv)(x), wanted, atol=2e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("length", range(33, 39))
-@torch.no_grad()
 def test_the_wide_three_tap_convolution_is_torchs(length):
-    conv, x = Conv(512, 4, 3).eval(), torch.randn(1, length, 512)
+    conv, x = Conv(512, 4, 3), torch.randn(1, length, 512)
     wanted = functional.conv1d(x.mT, conv.weight, conv.bias, padding=1).mT
-    torch.testing.assert_close(conv(x), wanted, atol=2e-5, rtol=1e-4)
+    torch.testing.assert_close(tune(conv)(x), wanted, atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("length", [1, 37, 100, 333])
+def test_the_tuned_linear_layer_is_torchs(length):
+    layer, x = Linear(24, 8, gelu=True), torch.randn(2, length, 24)
+    torch.testing.assert_close(tune(layer)(x), functional.gelu(x @ layer.weight.T + layer.bias))
 
 
 def test_sharpening_deepens_valleys_and_keeps_peaks():
-    ripple = torch.arange(stft.BINS).mul(0.5).cos()[None, None]
+    ripple = torch.arange(spectrum.BINS).mul(0.5).cos()[None, None]
     change = (sharpen(ripple, 0.3) - ripple)[0, 0, 60:-20]
     heights = ripple[0, 0, 60:-20]
     assert not change[heights > 0.6].any()
     # The mean of exp(2 cos) is the Bessel function I0(2).
     wanted = 0.3 * (heights - np.log(np.i0(2)) / 2)
     torch.testing.assert_close(change[heights < 0], wanted[heights < 0], atol=0.02, rtol=0)
-
-
-@torch.no_grad()
-def test_packed_weights_follow_a_fused_optimiser():
-    layer, x = Linear(8, 8).eval(), torch.randn(1, 5, 8)
-    layer(x)
-    layer.weight.grad = torch.ones(8, 8)
-    layer.train()
-    torch.optim.AdamW([layer.weight], 1, fused=True).step()
-    torch.testing.assert_close(layer.eval()(x), x @ layer.weight.T + layer.bias)
 
 
 def test_fusion_is_a_softmax_weighted_sum():
@@ -82,7 +81,7 @@ def test_hifigan_is_transformers_with_the_same_weights():
         normalize_before=False,
     )
     theirs = transformers.SpeechT5HifiGan(config).eval()
-    ours = HifiGan(256, **HifiGanConfig().model_dump(exclude={"kind"})).eval()
+    ours = HifiGan(256, 320, **HifiGanConfig().model_dump(exclude={"kind"})).eval()
     state = {key.replace("ups.", "upsampler."): value for key, value in ours.state_dict().items()}
     assert set(theirs.load_state_dict(state, strict=False).missing_keys) == {"mean", "scale"}
     features = 10 * torch.randn(2, 21, 256)
@@ -92,34 +91,43 @@ def test_hifigan_is_transformers_with_the_same_weights():
 
 def test_log_mel_is_librosas(speech):
     filters = librosa.filters.mel(sr=RATE, n_fft=1024, n_mels=80)
+    np.testing.assert_allclose(mel.mel_filters(1024, 80, torch.device("cpu")).T, filters, atol=1e-7)
+    bands = filters @ np.abs(librosa.stft(speech, n_fft=1024, hop_length=256))
     np.testing.assert_allclose(
-        spectra.mel_filters(1024, 80, torch.device("cpu")).T, filters, atol=1e-7
+        mel.log_mel(torch.tensor(speech)).T, np.log(bands.clip(1e-5)), atol=0.02
     )
-    mel = filters @ np.abs(librosa.stft(speech, n_fft=1024, hop_length=256))
-    np.testing.assert_allclose(
-        spectra.log_mel(torch.tensor(speech)).T, np.log(mel.clip(1e-5)), atol=0.02
-    )
+
+
+def test_the_stft_is_librosas_on_arrays_and_tensors(speech):
+    wanted = librosa.stft(speech, n_fft=400, hop_length=90).T
+    for signal in (speech, torch.tensor(speech)):
+        assert relative_error(stft.stft(signal, 400, 90, 200), wanted) < 1e-5
 
 
 def test_the_stft_inverts_and_griffin_lim_converges(speech):
     samples = torch.tensor(speech[: 2 * RATE])[None]
-    spectrum = stft.analyse(samples)
-    torch.testing.assert_close(stft.synthesise(spectrum), samples, atol=1e-5, rtol=0)
-    magnitude, start = stft.power(spectrum).sqrt(), torch.randn_like(spectrum)
-    made = [stft.analyse(stft.griffin_lim(magnitude, start, count)) for count in (0, 32)]
-    before, after = (relative_error(stft.power(x).sqrt(), magnitude) for x in made)
+    wanted = spectrum.analyse(samples, 160)
+    inverse = spectrum.Inverse(wanted, 160)
+    torch.testing.assert_close(inverse(wanted), samples, atol=1e-5, rtol=0)
+    magnitude, start = spectrum.power(wanted).sqrt(), torch.randn_like(wanted)
+    made = [spectrum.griffin_lim(magnitude, start, count, inverse) for count in (0, 32)]
+    found = (spectrum.power(spectrum.analyse(x, 160)).sqrt() for x in made)
+    before, after = (relative_error(x, magnitude) for x in found)
     assert after < 0.15 < 0.4 < before
 
 
-def test_chunks_start_from_the_same_phase_where_they_overlap():
-    assert spectral.NOISE_FRAMES == CHUNK_FRAMES - OVERLAP_FRAMES
+def test_chunks_have_the_same_phase_where_they_overlap(vocoder):
+    """Or their cross-fade would cancel the noise in it."""
+    size, overlap, trim, _ = CHUNKS.at(50)
+    steady = torch.randn(1, 1, 512).expand(1, size, -1)
+    made = vocoder.module.generator(steady)[0].view(size, -1)
+    assert relative_error(made[size - overlap :][trim:-trim], made[trim : overlap - trim]) < 0.1
 
 
-@torch.no_grad()
 def test_unmixing_recovers_the_convolutions_output(vocoder, speech):
-    encoder = vocoder.load_encoder()
-    convolved = encoder.convolve(torch.tensor(speech)[None], aligned=True)
-    layer, unmixer = encoder.hidden_states(convolved)[0], vocoder.decoder.unmixer
+    encoder, unmixer = vocoder.module.encoder, vocoder.module.unmixer
+    convolved = encoder.convolve(torch.tensor(speech)[None], None, aligned=True)
+    layer = encoder.hidden_states(convolved)[0]
     linear_guess = unmixer.guess(unmixer._normalised(layer))
     assert relative_error(unmixer(layer), convolved) < relative_error(linear_guess, convolved) / 2
 
@@ -143,6 +151,28 @@ def test_the_discriminators_have_hifigans_size():
     judges = discriminators.build(["period", "scale"])
     assert [judge.period for judge in judges[:5]] == [2, 3, 5, 7, 11]
     assert sum(weight.numel() for weight in judges.parameters()) == pytest.approx(70.7e6, rel=0.002)
+
+
+@pytest.mark.parametrize("kind", ["period", "scale", "spectrogram"])
+def test_each_discriminator_learns_to_tell_speech_from_noise(kind, speech):
+    judges = discriminators.build([kind])[-1:]
+    optimiser = torch.optim.Adam(judges.parameters(), 2e-4)
+    real, fake = torch.tensor(speech[8000:9025])[None], 0.3 * torch.randn(1, 1025)
+    values = []
+    for _ in range(4):
+        loss = losses.discriminator_hinge(*([judge(x) for judge in judges] for x in (real, fake)))
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        values.append(loss.item())
+    assert values[-1] < values[0] - 1e-3
+
+
+def test_a_period_discriminator_sees_each_phase_apart():
+    judge, audio = discriminators.build(["period"])[1], torch.randn(1, 900)
+    changed = audio + (torch.arange(900) % 3 == 1)
+    differs = (judge(audio)[-1] != judge(changed)[-1]).any(2).flatten()
+    assert differs.tolist() == [False, True, False]
 
 
 def test_muon_evens_out_singular_values():

@@ -7,7 +7,9 @@ import pytest
 import torch
 from support import RATE, fail, stoi, succeed
 
-from wavlm2audio import Vocoder, audio, demo_clip, pipeline
+from wavlm2audio import Vocoder, audio, demo_clip
+from wavlm2audio.inference import chunks
+from wavlm2audio.published import protocol as published
 
 
 @pytest.fixture(scope="module")
@@ -54,9 +56,8 @@ def test_the_published_chunks_are_ten_seconds_with_hann_fades_over_a_quarter():
         seen.append((int(chunk[0]), len(chunk)))
         return np.full(len(chunk), len(seen) - 1, np.float32)
 
-    joined = np.concatenate(
-        list(pipeline.overlap_add([np.arange(20 * RATE, dtype=np.float32)], rebuild))
-    )
+    parts = chunks.split([np.arange(20 * RATE, dtype=np.float32)], published.CHUNKS, RATE)
+    joined = np.concatenate(list(chunks.join(map(rebuild, parts), published.CHUNKS, RATE)))
     assert seen == [(0, 160_000), (120_000, 160_000), (240_000, 80_000)]
     np.testing.assert_allclose(joined[120_000:160_000], np.hanning(80_000)[:40_000], atol=1e-4)
 

@@ -10,6 +10,7 @@ from support import RATE, decibels, log_of, relative_error, stoi, succeed
 
 from wavlm2audio import Converter, Features, Vocoder, audio
 from wavlm2audio.corpus import tables
+from wavlm2audio.dsp.waveform import resample
 
 STORED = Path(__file__).with_name("released") / "version-1"
 TINY = {"encoder": STORED / "encoder", "precision": "float32", "device": "cpu"}
@@ -37,7 +38,7 @@ def test_feature_files_decode(model, layers, least, speech, tmp_path):
 def test_a_voice_converts_as_its_recording_does(speech):
     converter = Converter.load(device="cpu")
     voice = converter.voice(STORED / "a.voice")
-    again = converter.voice((audio.resample(speech, 0.75 * RATE)[RATE:][:20_000], RATE))
+    again = converter.voice((resample(speech, 0.75 * RATE)[RATE:][:20_000], RATE))
     assert voice.seconds == again.seconds
     assert relative_error(voice.speech, again.speech) < 1e-3
     made = [converter.convert(speech, RATE, each) for each in (voice, again)]

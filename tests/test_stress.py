@@ -54,7 +54,7 @@ def test_training_goes_on_after_a_full_disk(tiny_recipes, corpus, tmp_path, cach
     [(["reconstruct"], signal.SIGTERM), (["convert", "--to", demo_clip()], signal.SIGINT)],
 )
 def test_an_interruption_leaves_nothing_behind(speech, tmp_path, command, stop):
-    audio.write(tmp_path / "long.wav", [speech] * 200)
+    audio.write(tmp_path / "long.wav", iter([speech] * 200))
     (output := tmp_path / "out").mkdir()
     heeded = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with started(*command, tmp_path / "long.wav", "-o", output, **heeded) as process:

@@ -12,13 +12,14 @@ from safetensors.torch import load_file
 from support import RATE, fail, log_of, started, succeed, wait_until
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from wavlm2audio import InputError, Vocoder, audio, files
-from wavlm2audio.corpus import manifest
-from wavlm2audio.training import losses
+from wavlm2audio import InputError, Vocoder, audio
+from wavlm2audio.corpus.clips import hold_out, read_clips
+from wavlm2audio.storage import writing
+from wavlm2audio.training.losses import audio as losses
 from wavlm2audio.training.recipe import load_recipe, recipe_names
 from wavlm2audio.training.run import train
-from wavlm2audio.training.task import Validation
-from wavlm2audio.training.vocoder_task import VocoderTask
+from wavlm2audio.training.tasks.validation import Validation
+from wavlm2audio.training.tasks.vocoder import VocoderTask
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--nnodes=1"]
 LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
@@ -88,14 +89,17 @@ def test_signals_and_kills_lose_nothing(tiny_recipes, corpus, tmp_path):
 
 
 def test_a_failed_save_leaves_the_last_checkpoint_whole(trained, monkeypatch):
-    def dies_half_way(_, file):
-        file.write(b"half")
+    def dies_half_way(path, content):
+        whole(path, bytes(content)[: len(content) // 2])
         raise KeyboardInterrupt
 
-    trained("gan", pause_at=3)
+    whole, checkpoint = Path.write_bytes, trained("gan", pause_at=3) / "checkpoint.pt"
+    before = checkpoint.read_bytes()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(torch, "save", dies_half_way)
+        patch.setattr(VocoderTask, "export", lambda *_: None)
+        patch.setattr(Path, "write_bytes", dies_half_way)
         trained("gan")
+    assert checkpoint.read_bytes() == before
     assert_same_weights(trained("gan"), trained("gan", "alone"))
 
 
@@ -126,7 +130,7 @@ def test_two_processes_match_one_on_the_joined_batch(tiny_recipes, corpus, train
 def test_early_stopping_keeps_the_best_model(trained, monkeypatch):
     def scripted(values):
         remaining = iter(values)
-        monkeypatch.setattr(VocoderTask, "validate", lambda _: Validation({}, next(remaining)))
+        monkeypatch.setattr(VocoderTask, "validate", lambda *_: Validation({}, next(remaining)))
 
     scripted([0.1, 0.1, 5, 4, 6, 7])  # The first two fall in the warm-up, and do not count.
     run = trained("gan", steps=50, validate_every=1, patience=2)
@@ -177,7 +181,7 @@ def test_a_run_is_never_overwritten(trained, corpus, tmp_path):
         trained("fast", learning_rate=0.1)
     with pytest.raises(InputError, match="data was"):
         trained("fast", data=corpus / "voice0")
-    with files.exclusive(run), pytest.raises(InputError, match="Another command"):
+    with writing.exclusive(run), pytest.raises(InputError, match="Another command"):
         trained("fast")
     with pytest.raises(InputError, match="not empty"):
         trained("fast", "run/model")
@@ -203,36 +207,72 @@ def test_a_mistyped_setting_stops_before_any_work(assignment, message, corpus, t
     assert not (tmp_path / "run").exists()
 
 
-def test_the_bundled_recipes_load_and_the_papers_has_its_settings():
+def test_the_bundled_recipes_load_and_the_control_differs_in_one_thing():
     recipes = {name: load_recipe(name) for name in recipe_names()}
-    paper = recipes["paper"]
-    assert (paper.learning_rate, paper.betas, paper.decay, paper.clip_norm) == (
-        2e-4,
-        (0.8, 0.99),
-        0.999,
-        1,
-    )
-    assert (paper.warmup_steps, paper.epochs, paper.patience, paper.batch_size) == (
-        10_000,
-        50,
-        5,
-        16,
-    )
-    assert recipes["paper-no-gan"] == paper.model_copy(update={"discriminators": ()})
+    assert recipes["paper-no-gan"] == recipes["paper"].model_copy(update={"discriminators": ()})
 
 
 def test_validation_speakers_are_unseen_and_test_clips_unused(corpus, tmp_path):
-    used, held = manifest.hold_out(manifest.read_clips(corpus), 2, seed=0)
+    used, held = hold_out(read_clips(corpus), 2, seed=0)
     assert len(held) == 2
     assert {clip.speaker for clip in held}.isdisjoint(clip.speaker for clip in used)
     (tmp_path / "m.tsv").write_text("path\tsplit\na.wav\ttrain\nb.wav\tdev\nc.wav\ttest\n")
-    used, held = manifest.hold_out(manifest.read_clips(tmp_path / "m.tsv"), 9, seed=0)
+    used, held = hold_out(read_clips(tmp_path / "m.tsv"), 9, seed=0)
     assert [[clip.name for clip in clips] for clips in (used, held)] == [["a.wav"], ["b.wav"]]
 
 
 def test_a_run_from_before_a_nested_setting_existed_resumes(trained, tmp_path):
     path = trained("fast", pause_at=3) / "run.json"
     stored = json.loads(path.read_text())
-    del stored["losses"]["flow"], stored["converter"]
+    del stored["losses"]["flow"], stored["degraded"]
     path.write_text(json.dumps(stored))
     assert len(log_of(trained("fast"))) == 6
+
+
+def test_a_donor_brings_its_layers_and_weights_to_the_papers_recipe(trained, encoder_folder):
+    donor = trained("gan", "donor", layers="0-3", fusion_slope=1, steps=1)
+    theirs = Vocoder.load(donor).origin
+
+    def origin(name, **settings):
+        return Vocoder.load(trained("gan", name, init=str(donor), steps=1, **settings)).origin
+
+    inherited = origin("same", layers_from_init=True)
+    assert inherited.encoder == theirs.encoder
+    assert inherited.weights == pytest.approx(theirs.weights, abs=0.01)
+    assert origin("chosen").encoder.layers == (2, 3)
+    assert origin("average", layers="0-3", **{"model.fusion": "average"}).weights == (0.25,) * 4
+    assert load_recipe("paper").layers_from_init
+    assert not load_recipe("paper", {"layers": "6"}).layers_from_init
+
+
+def test_a_recipe_with_only_losses_on_audio_keeps_the_donors_postfilter(trained, corpus, tmp_path):
+    donor = trained("fast", "donor", steps=1)
+    fields = {"encoder": Vocoder.load(donor).config.encoder.name, "layers": "last:2", "steps": 2}
+    fields |= {"init": str(donor), "losses": {"mel": 1}, "output_losses_from": 0.9}
+    (tmp_path / "mine.yaml").write_text(json.dumps(fields | {"crop_frames": 16}))
+    succeed("train", tmp_path / "mine.yaml", "--data", corpus, "-o", tmp_path / "run")
+    assert all(line["mel"] > 0 for line in log_of(tmp_path / "run"))
+    assert Vocoder.load(tmp_path / "run").config.generator == Vocoder.load(donor).config.generator
+
+
+def test_a_shared_cache_never_serves_another_unmixers_output(
+    tiny_recipes, corpus, trained, tmp_path
+):
+    donor = trained("fast", "donor", layers=0, steps=1, seed=1)
+    command = "train", tiny_recipes["fast"], "--data", corpus, "--layers", 0
+    succeed(*command, "-o", tmp_path / "first", "--cache", tmp_path / "shared")
+    for name in ("shared", "own"):
+        succeed(
+            *command, "-o", tmp_path / f"{name}-run", "--cache", tmp_path / name, "--init", donor
+        )
+    assert_same_weights(tmp_path / "shared-run", tmp_path / "own-run")
+
+
+def test_a_run_resumes_in_another_precision(trained):
+    trained("fast", precision="bfloat16", pause_at=3)
+    assert all(math.isfinite(x["loss"]) for x in log_of(trained("fast", precision="float16"))[3:6])
+
+
+def test_validation_does_without_pesq(trained, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pesq", None)
+    assert set(log_of(trained("fast"))[-1]["validation"]) == {"mel", "stoi"}

@@ -1,7 +1,7 @@
 """The bundled model, through the Python interface."""
 
+import json
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pesq
@@ -10,9 +10,11 @@ import soxr
 import torch
 import transformers
 from safetensors.numpy import load_file
-from support import RATE, decibels, relative_error, stoi
+from support import RATE, decibels, stoi
 
-from wavlm2audio import Features, InputError, Vocoder, checkpoint, compatibility
+from wavlm2audio import Features, InputError, Vocoder
+from wavlm2audio.inference import compatibility
+from wavlm2audio.storage import models
 
 
 @pytest.fixture(scope="module")
@@ -110,14 +112,6 @@ def test_long_speech_does_not_drift(vocoder, speech, rebuilt):
     assert min(stoi(speech, part) for part in np.split(made, 8)) > stoi(speech, rebuilt) - 0.015
 
 
-def test_batched_chunks_come_out_as_they_do_alone(speech):
-    alone = Vocoder.load(device="cpu", precision="float32")
-    batched = Vocoder(alone.decoder, replace(alone.runtime, batch_size=4), alone.load_encoder())
-    long = np.concatenate([speech * gain for gain in (1, 0.1, 0.5, 1, 0.3, 1)])
-    assert relative_error(batched.encode(long, RATE), alone.encode(long, RATE)) < 1e-5
-    assert relative_error(batched.reconstruct(long, RATE), alone.reconstruct(long, RATE)) < 0.02
-
-
 def test_a_bare_array_sounds_like_the_round_trip(vocoder, speech, rebuilt):
     made = vocoder.decode(torch.tensor(np.asarray(vocoder.encode(speech, RATE))))
     assert np.corrcoef(made[: len(speech)], rebuilt)[0, 1] > 0.99
@@ -199,20 +193,20 @@ def test_a_feature_file_is_ordinary_safetensors(vocoder, speech, tmp_path):
 def test_features_fused_with_other_weights_are_refused(vocoder):
     encoder = vocoder.config.encoder.model_copy(update={"layers": (4, 5)})
     old, new = (
-        vocoder.decoder.origin.model_copy(update={"encoder": encoder, "weights": w})
+        vocoder.origin.model_copy(update={"encoder": encoder, "weights": w})
         for w in [(0.5, 0.5), (0.8, 0.2)]
     )
     with pytest.raises(InputError, match=r"\[0.5, 0.5\].*\[0.8, 0.2\]"):
         compatibility.check_origin(old, new)
     with pytest.raises(InputError, match=r"layers 4,5.*layer 0.*fit --encoder \S+ --layers 4,5"):
-        compatibility.check_origin(old, vocoder.decoder.origin)
+        compatibility.check_origin(old, vocoder.origin)
 
 
 def test_damaged_and_newer_models_are_explained(tmp_path):
-    model = shutil.copytree(checkpoint.BUNDLED / "fidelity", tmp_path / "model")
+    model = shutil.copytree(models.BUNDLED / "fidelity", tmp_path / "model")
     weights = model / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:100_000])
-    with pytest.raises(InputError, match=r"Cannot load .*model\.safetensors"):
+    with pytest.raises(InputError, match=r"model\.safetensors.*damaged"):
         Vocoder.load(model)
     (model / "config.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match="Upgrade"):
@@ -222,4 +216,78 @@ def test_damaged_and_newer_models_are_explained(tmp_path):
 
 
 def test_the_bundled_weights_stay_small():
-    assert sum(path.stat().st_size for path in checkpoint.BUNDLED.rglob("*.safetensors")) < 50e6
+    assert sum(path.stat().st_size for path in models.BUNDLED.rglob("*.safetensors")) < 50e6
+
+
+@pytest.mark.parametrize(
+    ("part", "name", "value"),
+    [
+        ("generator", "blocks", [10**8, 2, 2]),
+        ("generator", "widths", [10**10, 256, 160]),
+        ("unmixer", "groups", 7),
+        ("encoder", "layers", [10**9]),
+        ("rates", "frames", 7),
+    ],
+)
+def test_an_impossible_configuration_is_refused(part, name, value, tmp_path):
+    config = json.loads((models.BUNDLED / "fidelity/config.json").read_text())
+    config.setdefault(part, {})[name] = value
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match=f"{part}|{name}"):
+        Vocoder.load(tmp_path)
+
+
+def test_an_array_of_a_negative_size_is_refused(vocoder, tmp_path):
+    np.save(path := tmp_path / "a.npy", np.ones((10, 768), np.float32))
+    path.write_bytes(path.read_bytes().replace(b"(10,", b"(-1,"))
+    with pytest.raises(InputError, match="damaged"):
+        list(vocoder.decode_stream(path))
+
+
+def test_a_batch_is_refused_as_one(vocoder, speech):
+    values = vocoder.encode(speech, RATE).values
+    clips = np.stack([values[13 * index :][:60] for index in range(13)])
+    for batch in (clips, clips[:4], clips[:, None], [values, values[:9]], clips[[0] * 13]):
+        with pytest.raises(InputError, match=r"batch.*Vocoder\.module"):
+            vocoder.decode(batch)
+    for empty in ([], vocoder.encode(speech[:999], RATE)[:0]):
+        with pytest.raises(InputError, match="no frames"):
+            vocoder.decode(empty)
+
+
+def test_latent_tells_its_neighbouring_layers_from_noise(states):
+    latent, own = Vocoder.load("latent"), states[40][4][0, :150]
+    for layer in (1, 2, 3, 5, 6, 7):
+        with pytest.raises(InputError, match="another encoder or layer"):
+            latent.decode(states[40][layer][0, :150])
+    axes = torch.linalg.svd(own)[2][:32]
+    for given in (own + 0.4 * own.std() * torch.randn_like(own), own @ axes.T @ axes):
+        assert len(latent.decode(given)) == 150 * 320
+
+
+@pytest.mark.parametrize("hum", [0, 1])
+def test_a_long_pause_in_a_bare_array_stays_quiet(hum, vocoder, speech):
+    noise = np.random.default_rng(0).standard_normal(22 * RATE)
+    pause = 1e-3 * (noise + 3 * hum * np.sin(2 * np.pi * 50 * np.arange(len(noise)) / RATE))
+    made = vocoder.decode(vocoder.encode(np.concatenate([speech, pause, speech]), RATE).values)
+    first, inside = made[: len(speech)], made[len(speech) + 4000 :][: len(pause) - 8000]
+    assert max(map(decibels, np.array_split(inside, 200))) < decibels(first) - 20
+    assert min(stoi(speech, first), stoi(speech, made[len(speech) + len(pause) :])) > 0.92
+
+
+def test_a_held_vowel_in_a_bare_array_is_no_pause(vocoder):
+    phase = 2 * np.pi * 180 * np.arange(3 * RATE) / RATE
+    vowel = 0.05 * sum(np.sin(k * phase) / k for k in range(1, 20))
+    assert decibels(vocoder.decode(vocoder.encode(vowel, RATE).values)) > -30
+
+
+def test_features_join_become_tensors_and_load_from_bare_arrays(vocoder, speech, tmp_path):
+    loud, quiet = (vocoder.encode(gain * speech[: 2 * RATE], RATE) for gain in (1, 0.1))
+    first, second = np.split(vocoder.decode(loud + quiet), 2)
+    assert decibels(first) - decibels(second) == pytest.approx(20, abs=2)
+    assert np.array_equal(torch.as_tensor(loud), loud.values)
+    loud.save(tmp_path / "a.npy")
+    loaded = Features.load(tmp_path / "a.npy")
+    assert np.array_equal(vocoder.decode(loaded), vocoder.decode(loud.values))
+    with pytest.raises(InputError, match="different models"):
+        Features.concatenate([loud, loaded])

@@ -17,6 +17,7 @@ from playwright.sync_api import expect
 from support import RATE, browser_page, started, stoi, wait_until
 
 from wavlm2audio import InputError, audio
+from wavlm2audio.dsp.waveform import resample
 from wavlm2audio.web import studio
 
 PATIENCE = 180_000
@@ -111,7 +112,7 @@ def results(page, panel, count, folder):
 def test_an_mp3_comes_back_as_speech_in_both_tabs(app, speech, tmp_path):
     source, reference = tmp_path / "<b>speech.mp3", tmp_path / "reference.mp3"
     audio.write(source, speech)
-    audio.write(reference, audio.resample(speech, RATE * 0.8))
+    audio.write(reference, resample(speech, RATE * 0.8))
     app.page.goto(app.address)
 
     panel = upload(app.page, "Reconstruct", source)

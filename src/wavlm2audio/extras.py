@@ -7,16 +7,20 @@ from importlib import metadata, util
 from wavlm2audio.errors import InputError
 
 _MODULES = {
-    "train": ("accelerate", "tensorboard", "ruamel", "pesq", "pystoi"),
+    "train": ("accelerate", "tensorboard", "ruamel", "pystoi"),
     "clean": ("jinja2", "matplotlib", "joblib", "fastapi", "uvicorn"),
     "evaluate": ("pesq", "pystoi", "pyworld", "jinja2", "matplotlib", "torchcrepe", "resemblyzer"),
-    "web": ("gradio", "pesq", "pystoi", "pyworld", "matplotlib", "torchcrepe", "resemblyzer"),
+    "web": ("gradio", "pystoi", "matplotlib", "torchcrepe", "speechmos"),
     "export": ("onnx", "onnxscript"),
 }
 
 
+def installed(module: str) -> bool:
+    return util.find_spec(module) is not None
+
+
 def require(*extras: str) -> None:
-    missing = [e for e in extras if not all(map(util.find_spec, _MODULES[e]))]
+    missing = [e for e in extras if not all(map(installed, _MODULES[e]))]
     if missing:
         requirement = f"wavlm2audio[{','.join(missing)}]{_source()}"
         raise InputError(f"This needs more packages. Run: pip install {shlex.quote(requirement)}")

@@ -1,5 +1,6 @@
 """Features in memory: what `Vocoder.encode` gives and `Vocoder.decode` takes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -7,26 +8,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from wavlm2audio.audio import to_numpy
-from wavlm2audio.chunks import Block
-from wavlm2audio.config import EncoderConfig, Settings
+from wavlm2audio.dsp.levels import REFERENCE
+from wavlm2audio.dsp.waveform import to_numpy
 from wavlm2audio.errors import InputError
-
-
-class Origin(Settings):
-    """The encoder, layers and fusion weights that made some features."""
-
-    encoder: EncoderConfig
-    weights: tuple[float, ...]
+from wavlm2audio.model.config import Origin
+from wavlm2audio.storage import feature_files
+from wavlm2audio.storage.feature_files import Values
+from wavlm2audio.storage.writing import atomic
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """50 frames a second. Index it to cut or stretch it, and the loudness follows its frames."""
+    """Index it to cut or stretch it, and the loudness follows its frames."""
 
-    values: Block  # (frames, width)
-    loudness: Block  # (frames,): the RMS of the chunk that each frame came from.
-    origin: Origin
+    values: Values  # (frames, width)
+    loudness: Values  # (frames,): the RMS of the chunk that each frame came from.
+    origin: Origin | None  # None for a bare array, which does not say what made it.
     samples: int | None = None  # The audio's length, until the frames are cut or replaced.
 
     def __post_init__(self) -> None:
@@ -46,6 +43,13 @@ class Features:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.values, dtype, copy=copy)
 
+    def __dlpack__(self, **options: Any) -> Any:
+        """With the next method, this lets `torch.as_tensor` take the values."""
+        return np.require(self.values, requirements=["C", "W"]).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.values.__dlpack_device__()
+
     def __getitem__(self, frames: Any) -> "Features":
         chosen = np.atleast_1d(np.arange(len(self))[frames])
         return Features(self.values[chosen], self.loudness[chosen], self.origin)
@@ -56,19 +60,26 @@ class Features:
 
     def save(self, path: Path | str) -> None:
         """Writes a bare array if the name ends in .npy, and a feature file otherwise."""
-        from wavlm2audio import feature_files
-
-        feature_files.write(Path(path), [self])
+        with atomic(Path(path)) as scratch:
+            feature_files.write(scratch, [self], Path(path))
 
     @classmethod
     def load(cls, path: Path | str) -> "Features":
-        from wavlm2audio import feature_files
+        if feature_files.is_bare(path := Path(path)):
+            values = np.array(feature_files.map_array(path), np.float32)
+            return cls(values, np.full(values.shape[:1], REFERENCE, np.float32), None)
+        file = feature_files.FeatureFile(path)
+        return cls(*file.read(slice(None)), file.origin, file.samples)
 
-        return feature_files.FeatureFile(Path(path)).read(slice(None))
+    @classmethod
+    def concatenate(cls, parts: Sequence["Features"]) -> "Features":
+        """One after another, each with its own loudness. `a + b` does the same."""
+        if not parts:
+            raise InputError("There are no features to join.")
+        if len({(part.origin, part.shape[1]) for part in parts}) > 1:
+            raise InputError("Features from different models cannot be joined.")
+        values = np.concatenate([part.values for part in parts])
+        return cls(values, np.concatenate([part.loudness for part in parts]), parts[0].origin)
 
-
-def concatenate(parts: list[Features]) -> Features:
-    """Joins the blocks of one recording. The last one knows the length."""
-    values = np.concatenate([part.values for part in parts])
-    loudness = np.concatenate([part.loudness for part in parts])
-    return Features(values, loudness, parts[0].origin, parts[-1].samples)
+    def __add__(self, other: "Features") -> "Features":
+        return self.concatenate([self, other]) if isinstance(other, Features) else NotImplemented

@@ -1,48 +1,56 @@
 """The vocoder: audio to features, and features to audio."""
 
-import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from wavlm2audio import audio as audio_io
-from wavlm2audio import (
-    checkpoint,
-    compatibility,
-    encoders,
-    feature_files,
-    files,
-    loudness,
-    pipeline,
-    published,
-)
-from wavlm2audio.audio import RATE, Samples
-from wavlm2audio.chunks import Block
-from wavlm2audio.config import CHUNK_FRAMES, Precision, Protocol
-from wavlm2audio.decoder import Decoder
+from wavlm2audio.dsp.levels import REFERENCE
+from wavlm2audio.dsp.waveform import Samples, from_array, to_numpy
 from wavlm2audio.errors import InputError
-from wavlm2audio.features import Features, concatenate
-from wavlm2audio.nn.encoder import Encoder
-from wavlm2audio.runtime import Runtime
+from wavlm2audio.features import Features
+from wavlm2audio.inference import chunks, compatibility, tuning
+from wavlm2audio.inference.chunks import Block
+from wavlm2audio.inference.pauses import with_quiet_pauses
+from wavlm2audio.inference.runtime import Runtime
+from wavlm2audio.inference.streams import Streams
+from wavlm2audio.model.config import ModelConfig, Origin
+from wavlm2audio.model.module import VocoderModule
+from wavlm2audio.published import checkpoint
+from wavlm2audio.published import protocol as published
+from wavlm2audio.published.module import PublishedModule
+from wavlm2audio.settings import Precision, Protocol
+from wavlm2audio.storage import encoders, feature_files, models, writing
+
+_BLOCK_FRAMES = 500
+
+
+def build_module(config: ModelConfig) -> VocoderModule:
+    return (PublishedModule if config.stretched else VocoderModule)(config)
+
+
+def load_module(model: str | Path) -> VocoderModule:
+    """Without its encoder, unless that is in the same file."""
+    if checkpoint.is_named_by(model):
+        return checkpoint.load(model)
+    return models.load(build_module, ModelConfig, model, models.CONFIG)
 
 
 class Vocoder:
-    """Encodes speech to 50 frames of features a second, and decodes them at 16 kHz."""
+    """Runs a model on arrays and files of any length. `module` is the model itself."""
 
-    sample_rate = RATE
-
-    def __init__(
-        self, decoder: Decoder, runtime: Runtime, encoder: Encoder | str | None = None
-    ) -> None:
-        self.decoder, self.runtime = decoder.to(runtime.device).eval(), runtime
-        self.config = decoder.config
-        self._encoder = encoder.to(runtime.device) if isinstance(encoder, Encoder) else encoder
-        self._loading = threading.Lock()
+    def __init__(self, module: VocoderModule, runtime: Runtime, encoder: str | None = None) -> None:
+        self._module = module.to(runtime.device).requires_grad_(False).eval()
+        self.runtime, self.config, self._encoder_copy = runtime, module.config, encoder
+        self.sample_rate, self.input_rate = module.rates.output, module.rates.input
+        self._current = Streams(module, runtime)
+        self._signature: list[float] | None = None
+        self._lock = threading.RLock()
 
     @classmethod
     def load(
@@ -52,38 +60,57 @@ class Vocoder:
         device: str = "auto",
         precision: Precision = "auto",
         encoder: str | Path | None = None,
+        tune: bool = True,
     ) -> "Vocoder":
         """Loads a bundled model, a folder, a hub id, `published` or a .pt file of its kind.
 
         `encoder` points to a local copy of the model's encoder.
         """
-        runtime = Runtime.choose(device, precision)
-        if published.names_checkpoint(model):
-            own_encoder, decoder = published.load(model)
-            return cls(decoder, runtime, own_encoder)
-        return cls(checkpoint.load_decoder(model), runtime, str(encoder) if encoder else None)
+        runtime = Runtime.choose(device, precision, tune=tune)
+        return cls(load_module(model), runtime, str(encoder) if encoder else None)
 
-    def load_encoder(self) -> Encoder:
+    @property
+    def module(self) -> VocoderModule:
+        """A frozen `torch.nn.Module`. The other calls follow any change to its weights."""
+        self.load_encoder()
+        self._signature = self._signature or tuning.signature(self._module)
+        return self._module
+
+    def load_encoder(self) -> None:
         """Happens by itself on first use: decoding needs no encoder."""
-        with self._loading:
-            if not isinstance(self._encoder, Encoder):
-                loaded = encoders.load_matching(self.config.encoder, self._encoder)
-                self._encoder = loaded.to(self.runtime.device)
-            return self._encoder
+        with self._lock:
+            if self._module.encoder is None:
+                encoder = encoders.load_matching(self.config.encoder, self._encoder_copy)
+                self._module.encoder = encoder.to(self.runtime.device)
+                self._current.module.encoder = self.runtime.prepared(encoder)
+
+    def _streams(self) -> Streams:
+        with self._lock:
+            if self._signature and self._signature != (now := tuning.signature(self._module)):
+                self._current, self._signature = Streams(self._module, self.runtime), now
+            return self._current
+
+    @property
+    def origin(self) -> Origin:
+        return self._module.origin
+
+    def fingerprint(self) -> str:
+        return models.fingerprint(self._module, self.config)
 
     def encode(self, audio: Any, sample_rate: float) -> Features:
-        """Takes NumPy or torch audio at any rate, with any channels."""
-        return concatenate(list(self.encode_stream([audio_io.from_array(audio, sample_rate)])))
+        """Takes NumPy or torch audio at any rate, mono or stereo."""
+        samples = from_array(audio, sample_rate, self.input_rate)
+        parts = list(self.encode_stream([samples]))
+        return replace(Features.concatenate(parts), samples=len(samples))
 
     def decode(self, features: Any) -> Samples:
         """Takes `Features`, a (frames, width) array, or all of the encoder's hidden states."""
-        if isinstance(features, Features):
-            compatibility.check_origin(features.origin, self.decoder.origin)
-            blocks = self._decode([features], features.samples)
+        if isinstance(features, Features) and features.origin:
+            compatibility.check_origin(features.origin, self.origin)
+            parts = [(features.values, features.loudness)]
+            blocks = self._decode(parts, features.samples, len(features))
         else:
-            states = isinstance(features, tuple | list)
-            parts = [audio_io.to_numpy(part) for part in features] if states else features
-            array = audio_io.to_numpy(parts)
+            array = to_numpy(features)
             blocks = self._decode_bare(lambda: array)
         return np.concatenate(list(blocks))
 
@@ -91,98 +118,76 @@ class Vocoder:
         self, audio: Any, sample_rate: float, *, protocol: Protocol = "default"
     ) -> Samples:
         """Encodes and decodes. The result has the input's length and loudness."""
-        samples = audio_io.from_array(audio, sample_rate)
+        samples = from_array(audio, sample_rate, self.input_rate)
         return np.concatenate(list(self.reconstruct_stream([samples], protocol=protocol)))
 
     def encode_stream(self, blocks: Iterable[Samples]) -> Iterator[Features]:
-        """Like `encode`, on blocks of 16 kHz audio, in constant memory."""
-        counted, origin = pipeline.Counted(blocks), self.decoder.origin
-        for rows in pipeline.encode(counted, self._fused, self.runtime):
-            yield Features(*pipeline.unpack(rows), origin, counted.samples)
+        """Like `encode`, on blocks of audio at `input_rate`, in constant memory."""
+        self.load_encoder()
+        counted, origin = chunks.Counted(blocks), self.origin
+        for values, loudness in self._streams().encode(counted):
+            yield Features(values, loudness, origin, counted.length)
 
     def decode_stream(self, path: Path) -> Iterator[Samples]:
         """Like `decode`, on a feature file or a .npy array, in constant memory."""
-        if path.suffix.lower() == ".npy":
+        if feature_files.is_bare(path):
             return self._decode_bare(lambda: feature_files.map_array(path))
         file = feature_files.FeatureFile(path)
-        compatibility.check_origin(file.origin, self.decoder.origin)
-        return self._decode(map(file.read, _slices(file.frames)), file.samples)
+        compatibility.check_origin(file.origin, self.origin)
+        return self._decode(map(file.read, _slices(file.frames)), file.samples, file.frames)
 
     def reconstruct_stream(
         self, blocks: Iterable[Samples], *, protocol: Protocol = "default"
     ) -> Iterator[Samples]:
-        """Like `reconstruct`, on blocks of 16 kHz audio, in constant memory."""
+        """Like `reconstruct`, on blocks of audio at `input_rate`, in constant memory."""
         if protocol not in get_args(Protocol):
             raise InputError(f"The protocol must be one of {', '.join(get_args(Protocol))}.")
+        self.load_encoder()
+        streams = self._streams()
         if protocol == "published":
-            rebuild = self._raw_chunk if self.config.stretched else self._chunk
-            return _with_published_peak(pipeline.overlap_add(blocks, rebuild))
-        if self.config.stretched:
-            return pipeline.overlap_add(blocks, self._chunk)
-        return pipeline.reconstruct(blocks, self._fused, self.decoder, self.runtime)
+            made = streams.reconstruct(blocks, streams.as_published, published.CHUNKS)
+            return published.with_their_peak(made)
+        return streams.reconstruct(blocks, streams.rebuilder, streams.module.chunking)
 
-    def reconstruct_file(self, source: Path | str, target: Path | str) -> None:
-        files.protect([Path(source)], [Path(target)])
-        audio_io.write(target, self.reconstruct_stream(audio_io.stream(Path(source))))
+    def reconstruct_file(
+        self, source: Path | str, target: Path | str, *, track: int | None = None
+    ) -> None:
+        writing.protect([Path(source)], [Path(target)])
+        blocks = audio_io.stream(Path(source), rate=self.input_rate, track=track)
+        audio_io.write(target, self.reconstruct_stream(blocks), self.sample_rate)
 
-    def _fused(self, audio: Tensor) -> Tensor:
-        features: Tensor = self.decoder.fusion(self.load_encoder()(audio, aligned=True))
-        return features
-
-    def _raw_chunk(self, chunk: Samples) -> Samples:
-        def network(audio: Tensor) -> Tensor:
-            output: Tensor = self.decoder(
-                self.decoder.fusion(self.load_encoder()(audio)), len(chunk)
-            )
-            return output
-
-        return self.runtime.run(network, chunk[None])[0]  # type: ignore[no-any-return]
-
-    def _chunk(self, chunk: Samples) -> Samples:
-        if not self.config.stretched:
-            return self.reconstruct(chunk, RATE)
-        return loudness.at_level(self._raw_chunk(chunk), loudness.for_encoder(chunk)[1])
-
-    def _decode(self, parts: Iterable[Features], samples: int | None) -> Iterator[Samples]:
-        def rows(part: Features) -> Block:
-            return pipeline.pack(
-                compatibility.as_frames(part.values, self.config.encoder), part.loudness
-            )
-
-        uncut = samples is not None
-        audio = pipeline.decode(map(rows, parts), self.decoder, self.runtime, uncut=uncut)
-        return audio if samples is None else pipeline.cut(audio, samples)
+    def _decode(
+        self, parts: Iterable[tuple[Block, Block]], samples: int | None, frames: int
+    ) -> Iterator[Samples]:
+        if not frames:
+            raise InputError("The features have no frames.")
+        rates, streams = self.config.rates, self._streams()
+        parts = ((compatibility.as_frames(x, self.config.encoder), level) for x, level in parts)
+        # Another program may have cut or stretched the frames.
+        if samples is None or -(-samples // rates.input_hop) != frames:
+            return streams.decode(parts, whole=False)
+        return chunks.cut(streams.decode(parts, whole=True), rates.output_samples(samples))
 
     def _decode_bare(self, opened: Callable[[], NDArray[Any]]) -> Iterator[Samples]:
         """`opened` is called for each block, so that a mapped file's pages leave memory."""
-        encoder, origin = self.config.encoder, self.decoder.origin
+        encoder, weights = self.config.encoder, np.array(self.origin.weights, np.float32)
 
-        def part(frames: slice) -> Features:
-            array = compatibility.as_frames_or_stack(opened(), encoder)[..., frames, :]
-            if array.ndim == 3:
-                states = array[list(encoder.layers)].astype(np.float32)
-                array = self.runtime.run(self.decoder.fusion, states)
-            values = array.astype(np.float32)
-            return Features(values, np.full(len(values), loudness.REFERENCE, np.float32), origin)
+        def read(frames: slice) -> NDArray[Any]:
+            return compatibility.as_frames_or_stack(opened(), encoder)[..., frames, :]
 
-        count = compatibility.as_frames_or_stack(opened(), encoder).shape[-2]
-        sample = part(slice(None, None, -(-count // 1000))).values
-        compatibility.check_statistics(sample, self.decoder.statistics, encoder)
-        return self._decode(map(part, _slices(count)), None)
+        def fused(frames: slice) -> Block:
+            if (array := read(frames)).ndim == 3:
+                array = np.einsum("l,ltw->tw", weights, array[list(encoder.layers)])
+            return array.astype(np.float32)
+
+        count = read(slice(None)).shape[-2]
+        if (stack := read(slice(None, None, -(-count // 200)))).ndim == 3:
+            compatibility.check_layers(stack)
+        sample = fused(slice(None, None, -(-count // 1000)))
+        compatibility.check_statistics(sample, self._streams().module.statistics, encoder)
+        parts = ((x, np.full(len(x), REFERENCE, np.float32)) for x in map(fused, _slices(count)))
+        return with_quiet_pauses(self._decode(parts, None, count), self.sample_rate)
 
 
 def _slices(frames: int) -> Iterator[slice]:
-    return (slice(start, start + CHUNK_FRAMES) for start in range(0, frames, CHUNK_FRAMES))
-
-
-def _with_published_peak(blocks: Iterable[Samples]) -> Iterator[Samples]:
-    """The peak is known only at the end, so the audio waits on disk."""
-    with tempfile.TemporaryFile() as spool:
-        peak = 0.0
-        for block in blocks:
-            peak = max(peak, float(np.abs(block).max(initial=0)))
-            spool.write(block.tobytes())
-        spool.seek(0)
-        gain = np.float32(loudness.PUBLISHED_PEAK / peak if peak > 1e-6 else 0)
-        while data := spool.read(1 << 20):
-            yield np.frombuffer(data, np.float32) * gain
+    return (slice(start, start + _BLOCK_FRAMES) for start in range(0, frames, _BLOCK_FRAMES))

@@ -1,6 +1,7 @@
 """The command line: parse, call, show. Heavy imports wait until their command runs."""
 
 import logging
+import os
 import signal
 import sys
 from typing import Annotated
@@ -8,7 +9,7 @@ from typing import Annotated
 import typer
 
 from wavlm2audio import __version__
-from wavlm2audio.cli import conversion, corpus, scores, serve, sound, training
+from wavlm2audio.cli import conversion, corpus, scores, serve, training, vocoding
 from wavlm2audio.errors import InputError
 from wavlm2audio.progress import console
 
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (sound, conversion, corpus, training, scores, serve):
+for commands in (vocoding, conversion, corpus, training, scores, serve):
     app.add_typer(commands.app)
 
 
@@ -50,6 +51,7 @@ def main() -> None:
     log = logging.getLogger("wavlm2audio")
     log.handlers, log.propagate = [_ConsoleHandler()], False
     log.setLevel(logging.INFO)
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # We name the cause of a failure, once.
     # An exception, unlike the default death, lets half-written files be removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

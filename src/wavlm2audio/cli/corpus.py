@@ -21,7 +21,7 @@ app = typer.Typer()
 def clean(
     sources: Annotated[
         list[Path],
-        Argument(help="SIWIS, M-AILABS, Common Voice, LibriSpeech, manifests or any audio."),
+        Argument(help="Downloaded corpora, manifests, or any audio."),
     ],
     output: Annotated[Path, Option("--output", "-o", help="The folder to make, or to continue.")],
     min_seconds: Annotated[float, Option(help="Drop shorter clips.")] = 1,
@@ -43,6 +43,7 @@ def clean(
     """Turn downloaded corpora into a clean training set, with a report."""
     extras.require("clean")
     from wavlm2audio.corpus import clean as cleaning
+    from wavlm2audio.corpus.ledger import REJECTED
     from wavlm2audio.corpus.splits import Splitting
     from wavlm2audio.corpus.steps import Thresholds
     from wavlm2audio.corpus.summary import KEPT
@@ -56,11 +57,10 @@ def clean(
         for name, reasons in lines.items()
     ]
     print_table(["Clips", *summary.corpora], rows)
-    print(
-        ", ".join(f"{name}: {amount}" for name, amount in summary.splits.items())
-        or "Nothing was kept."
-    )
+    print(", ".join(f"{name}: {amount}" for name, amount in summary.splits.items()))
     print(*summary.advice, f"See {output / 'report.html'}", sep="\n")
+    if not summary.usable:
+        raise InputError(f"Nothing was kept from these sources. {output / REJECTED} says why.")
 
 
 @app.command(epilog="Example: wavlm2audio review corpus/")

@@ -31,3 +31,10 @@ Protocol = Annotated[
     Literal["default", "published"],
     Option(help="published: 10 s chunks, 25% waveform overlap, and the peak at 0.95."),
 ]
+Track = Annotated[
+    int | None, Option(min=1, help="The audio track to read, from 1. Otherwise the file's default.")
+]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Redo everything, and replace any file in the output folder.")
+]
+Tune = Annotated[bool, Option(help="--no-tune runs plain torch layers, which is slower.")]

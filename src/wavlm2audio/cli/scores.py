@@ -15,7 +15,7 @@ from wavlm2audio.progress import console
 
 if TYPE_CHECKING:
     from wavlm2audio.evaluation.results import Results
-    from wavlm2audio.evaluation.studies import Study
+    from wavlm2audio.studies.ablations import Study
 
 app = typer.Typer()
 ablate = typer.Typer(help="Run the paper's studies.", no_args_is_help=True)
@@ -65,12 +65,13 @@ def evaluate(
 ) -> None:
     """Score any vocoder's output, or compare models."""
     extras.require("evaluate")
-    from wavlm2audio import audio, files
+    from wavlm2audio import audio
     from wavlm2audio.corpus import manifest
     from wavlm2audio.evaluation import scoring
+    from wavlm2audio.storage import writing
 
     reports = [path for path in (csv, json, html) if path]
-    files.protect([reference, reference / manifest.NAME], reports)
+    writing.protect([reference, reference / manifest.NAME], reports)
     if len({path.resolve() for path in reports}) < len(reports):
         raise InputError("--csv, --json and --html need a file each.")
     for path in reports:
@@ -108,7 +109,7 @@ def _study(
     extras.require("train", "evaluate")
     settings = training.recipe_with(recipe, assignments, **options)
     from wavlm2audio.evaluation.measures import Options, choose
-    from wavlm2audio.evaluation.studies import Study
+    from wavlm2audio.studies.ablations import Study
 
     return Study(settings, options=Options(choose(measures, has_target=False)), **where)
 
@@ -146,7 +147,7 @@ def layers(
         recipe, assignments, measures, where, encoder=encoder, steps=steps, batch_size=batch_size
     )
     results = study.layers(_numbers(last), _numbers(single), _numbers(average))
-    from wavlm2audio.evaluation.plots import plot_layers
+    from wavlm2audio.studies.plots import plot_layers
 
     plot_layers(results, output / "layers.png")
     console.print(f"The plot is {output / 'layers.png'}.")

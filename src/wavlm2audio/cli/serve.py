@@ -21,11 +21,11 @@ def serve(
 ) -> None:
     """Reconstruct and convert speech in the browser."""
     extras.require("web")
-    from wavlm2audio import checkpoint
+    from wavlm2audio.storage import models
     from wavlm2audio.web import local
     from wavlm2audio.web.app import studio_app
     from wavlm2audio.web.studio import Studio
 
-    studio = Studio(model or checkpoint.bundled_names(), device=device, precision=precision)
+    studio = Studio(model or models.bundled_names(), device=device, precision=precision)
     with studio_app(studio) as page:
         local.serve(page, port)

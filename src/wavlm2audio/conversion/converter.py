@@ -11,22 +11,26 @@ import torch
 from torch import Tensor
 
 from wavlm2audio import audio as audio_io
-from wavlm2audio import encoders, files, loudness, pipeline
-from wavlm2audio.audio import RATE, Samples
-from wavlm2audio.config import CHUNK_FRAMES, Method, Precision
-from wavlm2audio.conversion import voice
+from wavlm2audio.conversion import dynamics, voice
 from wavlm2audio.conversion.model import ConverterModel
 from wavlm2audio.conversion.session import Session, Target
 from wavlm2audio.conversion.speaker import Speech
 from wavlm2audio.conversion.voice import Voice
+from wavlm2audio.dsp import loudness
+from wavlm2audio.dsp.waveform import RATE, Samples, from_array, within_scale
+from wavlm2audio.encoders.base import Encoder
 from wavlm2audio.errors import InputError
-from wavlm2audio.nn.encoder import HOP, Encoder
-from wavlm2audio.runtime import Runtime
+from wavlm2audio.inference import chunks
+from wavlm2audio.inference.runtime import Runtime
+from wavlm2audio.model.config import CHUNKS
+from wavlm2audio.settings import Method, Precision
+from wavlm2audio.storage import encoders, folders, models, writing
 
 Reference = Voice | str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | tuple[Any, float]
 
 
 _KNN_SECONDS = 5
+_PART_FRAMES = 500  # A reference is encoded in parts about as long as a chunk.
 
 
 class Converter:
@@ -35,7 +39,7 @@ class Converter:
     sample_rate = RATE
 
     def __init__(self, model: ConverterModel, encoder: Encoder, runtime: Runtime) -> None:
-        self.model, self.encoder = model.to(runtime.device).eval(), encoder.to(runtime.device)
+        self.model, self.encoder = runtime.prepared(model), runtime.prepared(encoder)
         self.runtime = runtime
         self._targets: WeakKeyDictionary[Voice, Target] = WeakKeyDictionary()
 
@@ -47,11 +51,15 @@ class Converter:
         device: str = "auto",
         precision: Precision = "auto",
         encoder: str | Path | None = None,
+        tune: bool = True,
     ) -> "Converter":
         """Loads the bundled converter, a folder or a hub id. `encoder` is a local copy."""
-        runtime, loaded = Runtime.choose(device, precision), ConverterModel.load(model)
+        runtime, loaded = Runtime.choose(device, precision, tune=tune), ConverterModel.load(model)
         copy = str(encoder) if encoder else None
         return cls(loaded, encoders.load_matching(loaded.config.encoder, copy), runtime)
+
+    def fingerprint(self) -> str:
+        return models.fingerprint(self.model, self.model.config)
 
     def voice(self, reference: Reference) -> Voice:
         """From files, folders, a saved voice, or a pair of audio and its sample rate."""
@@ -60,14 +68,14 @@ class Converter:
             return reference if reference.encoder.gives(wanted) else self._encode(reference.speech)
         if paths := _paths(reference):
             if not any(path.suffix.lower() == voice.SUFFIX and path.is_file() for path in paths):
-                recordings = map(audio_io.stream, files.listed(paths, audio_io.SUFFIXES))
+                recordings = map(audio_io.stream, folders.listed(paths, audio_io.SUFFIXES))
                 return self._encode(voice.gather_speech(recordings))
             if len(paths) > 1:
                 raise InputError("A saved voice must be the only reference.")
             return self.voice(Voice.load(paths[0]))
         if not (isinstance(reference, tuple) and len(reference) == 2 and np.isscalar(reference[1])):
             raise InputError("A reference is a path, a list of them, a Voice, or (audio, rate).")
-        return self._encode(voice.gather_speech([[audio_io.from_array(*reference)]]))  # type: ignore[arg-type]
+        return self._encode(voice.gather_speech([[from_array(*reference)]]))  # type: ignore[arg-type]
 
     def convert(
         self,
@@ -80,7 +88,7 @@ class Converter:
         seed: int = 0,
     ) -> Samples:
         """Takes NumPy or torch audio. The result, at 16 kHz, has its length and loudness."""
-        samples = audio_io.from_array(audio, sample_rate)
+        samples = from_array(audio, sample_rate)
         blocks = self.convert_stream([samples], to, method=method, strength=strength, seed=seed)
         return np.concatenate(list(blocks))
 
@@ -104,26 +112,29 @@ class Converter:
         session = Session(self.model, self._targets[known], method, strength, seed)
 
         def converted(chunk: Samples) -> Samples:
-            prepared, level = pipeline.encoder_input(chunk)
-            samples = session(self._states(prepared))[: len(chunk)].cpu().numpy()
-            return loudness.at_level(samples, level)
+            source = loudness.centred(self._tensor(within_scale(chunk)))
+            made = session(self._states(dynamics.levelled(source)))[None, : len(chunk)]
+            return dynamics.following(made, source)[0].cpu().numpy()
 
-        return pipeline.join_audio(map(converted, pipeline.split_audio(blocks)))
+        return chunks.join(map(converted, chunks.split(blocks, CHUNKS, RATE)), CHUNKS, RATE)
 
-    def _states(self, prepared: Samples) -> Tensor:
+    def _tensor(self, samples: Samples) -> Tensor:
+        return torch.tensor(samples[None], device=self.runtime.device)
+
+    @torch.no_grad()
+    def _states(self, audio: Tensor) -> Tensor:
         with self.runtime.autocast():
-            audio = torch.tensor(prepared[None], device=self.runtime.device)
-            states: Tensor = self.encoder(audio, aligned=True)[:, 0]
+            states: Tensor = self.encoder(loudness.for_encoder(audio, self.encoder.hop))[:, 0]
         return states
 
     def _encode(self, speech: Samples) -> Voice:
-        frames = speech.reshape(-1, HOP)
-        parts = np.array_split(frames, max(1, round(len(frames) / CHUNK_FRAMES)))
-        states = [self._states(pipeline.encoder_input(p.ravel())[0]).half().cpu() for p in parts]
+        frames = speech.reshape(-1, self.encoder.hop)
+        parts = np.array_split(frames, max(1, round(len(frames) / _PART_FRAMES)))
+        states = [self._states(self._tensor(part.ravel())).half().cpu() for part in parts]
         return Voice(speech, torch.cat(states, 1), self.model.config.encoder)
 
     def _describe(self, known: Voice) -> Target:
-        parts = (part.to(self.runtime.device) for part in known.states.split(CHUNK_FRAMES, 1))
+        parts = (part.to(self.runtime.device) for part in known.states.split(_PART_FRAMES, 1))
         return Target.of(Speech.joined(list(map(self.model.speech, parts))), self.model)
 
 
@@ -149,7 +160,9 @@ def convert(
     seed: int = 0,
 ) -> None:
     """Converts one file with the bundled model. For many, load a `Converter` once."""
-    files.protect(files.listed([Path(source), *_paths(to)], audio_io.SUFFIXES), [Path(output)])
+    writing.protect(
+        folders.gather([Path(source), *_paths(to)], audio_io.SUFFIXES).paths, [Path(output)]
+    )
     blocks = audio_io.stream(Path(source))
     converted = Converter.load().convert_stream(
         blocks, to, method=method, strength=strength, seed=seed

@@ -7,26 +7,26 @@ import torch
 from torch import Tensor
 
 from wavlm2audio.conversion import space
+from wavlm2audio.conversion.flow_network import Flow
 from wavlm2audio.conversion.speaker import Matches, Speech
-from wavlm2audio.nn.flow import Flow
 
-RIPPLES = 16
-CONDITIONS = 2 * RIPPLES + 2 * space.SIZE + 5
+CEPSTRA = 16
+CONDITIONS = 2 * CEPSTRA + 2 * space.SIZE + 5
 _STEPS = 4
 _TEMPERATURE = 0.3
 
 
 def outline(centred: Tensor) -> Tensor:
-    """(frames, SIZE) to (frames, 2, RIPPLES)."""
-    return torch.unflatten(centred, -1, (2, space.BANDS)) @ space.ripples(RIPPLES).to(centred)
+    """(frames, SIZE) to (frames, 2, CEPSTRA)."""
+    return torch.unflatten(centred, -1, (2, space.BANDS)) @ space.cosine_basis(CEPSTRA).to(centred)
 
 
 def conditions(outlined: Tensor, contour: Tensor, target: Speech, matches: Matches) -> Tensor:
     octaves, voicing = contour.unbind(-1)
     parts = [
         outlined.flatten(-2) / 2,
-        matches.sound - target.mean_sound,
-        target.mean_sound.expand(len(outlined), -1),
+        matches.mel - target.mean_mel,
+        target.mean_mel.expand(len(outlined), -1),
         4 * matches.closeness - 2,
         (2 * voicing).view(-1, 2),
         (2 * voicing * (octaves - 1.5)).view(-1, 2),
@@ -42,6 +42,6 @@ def convert(
     network: Flow,
     random: torch.Generator,
 ) -> Tensor:
-    given = conditions(outline(draft - target.mean_sound), contour, target, matches)
+    given = conditions(outline(draft - target.mean_mel), contour, target, matches)
     noise = _TEMPERATURE * torch.randn(draft.shape, generator=random).to(given)
-    return network.sample(noise[None], given[None], _STEPS)[0] + target.mean_sound
+    return network.sample(noise[None], given[None], _STEPS)[0] + target.mean_mel

@@ -15,6 +15,6 @@ def convert(source: Speech, target: Speech, matches: Matches, half_trusted: floa
     """Where the nearest frames are far, the reference lacks that phoneme, and a map fills in."""
     trust = (0.5 + (matches.closeness - half_trusted) / _FADE).clamp(0, _MOST_TRUST)
     trust = functional.avg_pool1d(trust.T, 3, 1, 1, count_include_pad=False).T
-    blend = linear.convert(source, target, matches).lerp(matches.sound, trust)
+    blend = linear.convert(source, target, matches).lerp(matches.mel, trust)
     # Averaging narrows the frames' spread, which sounds muffled.
     return transport(blend, source.weights, target.gaussian)

@@ -16,11 +16,11 @@ _FACTORS = np.exp(np.linspace(-0.25, 0.25, 21)).tolist()
 
 def convert(source: Speech, target: Speech, matches: Matches) -> Tensor:
     roots = source.weights[:, None].sqrt()
-    own, wanted = ((x - source.weights @ x) * roots for x in (source.sound, matches.sound))
+    own, wanted = ((x - source.weights @ x) * roots for x in (source.mel, matches.mel))
 
     def agreement(matrix: Tensor) -> float:
         warped = space.on_bands(own, matrix)
         return float((warped * wanted).sum() / (warped.norm() + 1e-9))
 
     warp = max(map(space.warp, _FACTORS), key=agreement)
-    return transport(space.on_bands(source.sound, warp), source.weights, target.gaussian)
+    return transport(space.on_bands(source.mel, warp), source.weights, target.gaussian)

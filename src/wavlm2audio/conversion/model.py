@@ -5,16 +5,16 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from wavlm2audio import checkpoint, loudness
-from wavlm2audio.config import ConverterConfig
 from wavlm2audio.conversion import flow, space
+from wavlm2audio.conversion.flow_network import Flow
+from wavlm2audio.conversion.pitch_predictor import PitchPredictor, octaves_near
 from wavlm2audio.conversion.speaker import Speech
-from wavlm2audio.nn import pitch
-from wavlm2audio.nn.flow import Flow
-from wavlm2audio.nn.harmonic import Synthesiser
-from wavlm2audio.nn.layers import linear
+from wavlm2audio.dsp.viterbi import best_path
+from wavlm2audio.generators.source_filter import SourceFilter
+from wavlm2audio.inference.tuning import product
+from wavlm2audio.model.config import ConverterConfig
 from wavlm2audio.nn.regression import ridge
-from wavlm2audio.viterbi import best_path
+from wavlm2audio.storage import models
 
 CONFIG = "converter.json"
 _VOICED_DB = 38  # How far under the loudest step a voice may be.
@@ -25,11 +25,11 @@ def _low_layers(states: Tensor) -> Tensor:
 
 
 class ConverterModel(nn.Module):
-    """The highest layer read is the content. The others are the sound, and the first, the pitch."""
+    """The highest layer read is the content, the others the timbre, and the first the pitch."""
 
     mean: Tensor
     axes: Tensor
-    mean_spectrum: Tensor  # The sound space's origin.
+    mean_spectrum: Tensor  # The mel space's origin.
 
     def __init__(self, config: ConverterConfig) -> None:
         super().__init__()
@@ -38,10 +38,8 @@ class ConverterModel(nn.Module):
         self.register_buffer("mean", torch.zeros(layers * width))
         self.register_buffer("axes", torch.zeros(space.SIZE, layers * width))
         self.register_buffer("mean_spectrum", torch.zeros(space.SIZE))
-        self.reader = pitch.PitchReader(width, config.reader_width)
-        self.decoder = Synthesiser(
-            space.SIZE, width=config.width, blocks=config.blocks, level=loudness.REFERENCE
-        )
+        self.reader = PitchPredictor(width, config.reader_width)
+        self.decoder = SourceFilter(space.SIZE, width=config.width, blocks=config.blocks)
         self.flow = Flow(space.SIZE, flow.CONDITIONS, width=config.width, blocks=config.flow_blocks)
 
     @torch.no_grad()
@@ -53,30 +51,30 @@ class ConverterModel(nn.Module):
         self.axes.copy_(ridge(rows, spectra, 3e-3)[0])
         self.reader.standardise(states[0].flatten(0, 1).float())
 
-    def sound(self, states: Tensor) -> Tensor:
+    def mel(self, states: Tensor) -> Tensor:
         """(layers, ..., width) to (..., SIZE)."""
-        return linear(_low_layers(states) - self.mean, self.axes)
+        return product(_low_layers(states) - self.mean, self.axes)
 
-    def _contour(self, states: Tensor, sound: Tensor) -> Tensor:
+    def _contour(self, states: Tensor, mel: Tensor) -> Tensor:
         logits = self.reader(states[:1].float())[0]
         # Mains hum has a pitch too, and fills the pauses of many recordings.
-        level = space.vowel_decibels(sound + self.mean_spectrum)
+        level = space.vowel_decibels(mel + self.mean_spectrum)
         voicing = logits[:, -1].sigmoid() * ((level - level.max() + _VOICED_DB) / 2).sigmoid()
         scores = logits[:, :-1].log_softmax(-1).clamp(min=-8) * voicing[:, None]
         path = best_path(scores.cpu().numpy(), step=0.1, leap=4)
-        octaves = pitch.octaves_near(logits, torch.from_numpy(path).to(logits.device))
+        octaves = octaves_near(logits, torch.from_numpy(path).to(logits.device))
         return torch.stack([octaves, voicing], -1)
 
     @torch.no_grad()
     def speech(self, states: Tensor, contour: Tensor | None = None) -> Speech:
         """From (layers, frames, width). The pitch is read from them, unless it is given."""
-        sound = self.sound(states)
-        contour = self._contour(states, sound) if contour is None else contour
-        return Speech(states[-1].float(), sound, contour)
+        mel = self.mel(states)
+        contour = self._contour(states, mel) if contour is None else contour
+        return Speech(states[-1].float(), mel, contour)
 
     def save(self, folder: Path, *, half: bool) -> None:
-        checkpoint.save(self, self.config, folder / CONFIG, half=half)
+        models.save(self, self.config, folder / CONFIG, half=half)
 
     @classmethod
     def load(cls, model: str | Path) -> "ConverterModel":
-        return checkpoint.load(cls, ConverterConfig, model, CONFIG)
+        return models.load(cls, ConverterConfig, model, CONFIG)

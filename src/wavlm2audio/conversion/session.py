@@ -5,22 +5,23 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from wavlm2audio.config import OVERLAP_FRAMES, Method
 from wavlm2audio.conversion import flow, knn, linear
 from wavlm2audio.conversion.model import ConverterModel
 from wavlm2audio.conversion.speaker import Speech
 from wavlm2audio.conversion.transport import Gaussian, transport
-from wavlm2audio.nn import harmonic
-from wavlm2audio.nn.encoder import HOP
+from wavlm2audio.dsp.waveform import RATE
+from wavlm2audio.generators import source_filter
+from wavlm2audio.model.config import CHUNKS
+from wavlm2audio.settings import Method
 
-_SEAM = OVERLAP_FRAMES * HOP // 2
+_SEAM = round(CHUNKS.overlap * RATE / 2)
 _ENOUGH_STEPS = 350
 # Regression flattens the envelopes. Only their dips are deepened: higher peaks change the voice.
 _DEEPENING = 0.35
 
 
 def _axes(like: Tensor) -> Tensor:
-    return torch.from_numpy(harmonic.envelope_axes()).to(like)
+    return torch.from_numpy(source_filter.envelope_axes()).to(like)
 
 
 def _voiced_steps(speech: Speech) -> float:
@@ -39,7 +40,7 @@ class Target:
     @classmethod
     @torch.no_grad()
     def of(cls, speech: Speech, model: ConverterModel) -> "Target":
-        envelopes = model.decoder.envelope(speech.sound[None], speech.contour[None])[0][0]
+        envelopes = model.decoder.envelope(speech.mel[None], speech.contour[None])[0][0]
         return cls(speech, Gaussian.of(envelopes @ _axes(envelopes), _step_weights(speech)))
 
 
@@ -59,25 +60,25 @@ class Session:
         """(layers, frames, width) to samples."""
         chunk, decoder = self.model.speech(states), self.model.decoder
         source = Speech.joined([*self.context, chunk])
-        wanted = self.target.speech.intone(source)
+        wanted = self.target.speech.shifted_pitch(source)
         self.context = [max([*self.context, chunk], key=_voiced_steps)]
         if _voiced_steps(chunk) >= _ENOUGH_STEPS:  # Only its pitch needs steadying.
             source, wanted = chunk, wanted[-len(chunk.contour) :]
-        sound = source.sound.lerp(self._sound(source, wanted), self.strength)
+        mel = source.mel.lerp(self._mel(source, wanted), self.strength)
         contour = source.contour.lerp(wanted, self.strength)
-        envelope, periodic = (part[0] for part in decoder.envelope(sound[None], contour[None]))
+        envelope, periodic = (part[0] for part in decoder.envelope(mel[None], contour[None]))
         axes = _axes(envelope)
         moved = transport(envelope @ axes, _step_weights(source), self.target.envelopes) @ axes.T
         moved = moved - _DEEPENING * (moved.mean(0) - moved).relu()
         own = slice(-len(chunk.contour), None)
-        shape = harmonic.Filter(
+        shape = source_filter.Filter(
             envelope.lerp(moved, self.strength)[None, own],
             periodic[None, own].sigmoid(),
-            harmonic.pulses(contour[None, own], self._phase(contour[own])),
+            self._pulses(contour[None, own]),
         )
         return decoder.render(shape)[0]
 
-    def _sound(self, source: Speech, contour: Tensor) -> Tensor:
+    def _mel(self, source: Speech, contour: Tensor) -> Tensor:
         target = self.target.speech
         matches = target.match(source.keys)
         if self.method == "linear":
@@ -87,9 +88,9 @@ class Session:
             return draft
         return flow.convert(draft, contour, target, matches, self.model.flow, self.random)
 
-    def _phase(self, contour: Tensor) -> float:
-        """Puts the pulses in step with the last chunk's where the two are cross-faded."""
-        turns = harmonic.cycles(contour[None])[1][0]
-        phase = 0.0 if self.seam_phase is None else self.seam_phase - float(turns[_SEAM])
-        self.seam_phase = (phase + float(turns[max(0, len(turns) - _SEAM)])) % 1
-        return phase
+    def _pulses(self, contour: Tensor) -> Tensor:
+        """In step with the last chunk's where the two are cross-faded."""
+        period, turns = source_filter.cycles(contour)
+        phase = 0.0 if self.seam_phase is None else self.seam_phase - float(turns[0, _SEAM])
+        self.seam_phase = (phase + float(turns[0, -_SEAM:][0])) % 1
+        return source_filter.pulses(period, turns + phase)

@@ -1,4 +1,4 @@
-"""The sound space: 128 directions of the low layers, those that best predict a log-mel spectrum.
+"""The mel space: 128 directions of the low layers, those that best predict a log-mel spectrum.
 
 Principal components would go to the waveform's phase, which averaging frames destroys. These
 keep the envelope, and a longer or shorter vocal tract is a linear map between them.
@@ -12,8 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from wavlm2audio.nn import stft
-from wavlm2audio.nn.spectra import RATE, mel_filters
+from wavlm2audio.dsp import spectrum as stft
+from wavlm2audio.dsp.mel import mel_filters
+from wavlm2audio.dsp.pitch import STEP
+from wavlm2audio.dsp.waveform import RATE
 
 BANDS = 64
 SIZE = 2 * BANDS  # A frame is two steps.
@@ -21,7 +23,7 @@ SIZE = 2 * BANDS  # A frame is two steps.
 
 def spectrum(audio: Tensor) -> Tensor:
     """(batch, samples) to the (batch, frames, SIZE) that the space's axes are fitted to."""
-    bands = stft.power(stft.analyse(audio)) @ mel_filters(stft.SIZE, BANDS, audio.device)
+    bands = stft.power(stft.analyse(audio, STEP)) @ mel_filters(stft.SIZE, BANDS, audio.device)
     return (bands + 1e-7).log().reshape(len(audio), -1, SIZE) / 3
 
 
@@ -30,9 +32,9 @@ def vowel_decibels(spectra: Tensor) -> Tensor:
     return (3 * spectra.reshape(-1, BANDS)[:, 4:36]).logsumexp(-1) * (10 / math.log(10))
 
 
-def on_bands(sound: Tensor, matrix: Tensor) -> Tensor:
+def on_bands(mel: Tensor, matrix: Tensor) -> Tensor:
     """Applies one (BANDS, BANDS) map to each step."""
-    return (torch.unflatten(sound, -1, (2, BANDS)) @ matrix.to(sound)).flatten(-2)
+    return (torch.unflatten(mel, -1, (2, BANDS)) @ matrix.to(mel)).flatten(-2)
 
 
 @cache
@@ -45,7 +47,7 @@ def warp(factor: float) -> Tensor:
 
 
 @cache
-def ripples(count: int) -> Tensor:
+def cosine_basis(count: int) -> Tensor:
     """(BANDS, count): the smoothest cosines, which hold the phoneme and little of the voice."""
     angles = (torch.arange(BANDS)[:, None] + 0.5) * torch.arange(count) * torch.pi / BANDS
     return functional.normalize(angles.cos(), dim=0)

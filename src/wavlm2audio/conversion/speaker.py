@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from wavlm2audio.conversion.transport import Gaussian
-from wavlm2audio.nn.layers import linear
+from wavlm2audio.inference.tuning import product
 
 _SYLLABLE_FRAMES = 11
 _NEIGHBOURS = 4
@@ -19,7 +19,7 @@ _NEIGHBOURS = 4
 class Matches(NamedTuple):
     """For each frame, means over its nearest frames of another speaker."""
 
-    sound: Tensor
+    mel: Tensor
     closeness: Tensor  # (frames, 1): the cosine.
     places: Tensor
 
@@ -27,18 +27,18 @@ class Matches(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Speech:
     content: Tensor  # (frames, width): the middle layer, on which frames are matched.
-    sound: Tensor  # (frames, 128): the low layers, in the sound space.
+    mel: Tensor  # (frames, 128): the low layers, in the mel space.
     contour: Tensor  # (2 frames, 2)
 
     @classmethod
     def joined(cls, parts: Sequence["Speech"]) -> "Speech":
-        fields = zip(*((part.content, part.sound, part.contour) for part in parts), strict=True)
+        fields = zip(*((part.content, part.mel, part.contour) for part in parts), strict=True)
         return cls(*map(torch.cat, fields))
 
     @cached_property
     def weights(self) -> Tensor:
         """Each frame's share in an average. Pauses say nothing about a speaker."""
-        levels = self.sound.mean(-1)[None]
+        levels = self.mel.mean(-1)[None]
         levels = functional.avg_pool1d(
             levels, _SYLLABLE_FRAMES, 1, _SYLLABLE_FRAMES // 2, False, False
         )
@@ -50,12 +50,12 @@ class Speech:
         return self.weights @ self.content
 
     @cached_property
-    def mean_sound(self) -> Tensor:
-        return self.weights @ self.sound
+    def mean_mel(self) -> Tensor:
+        return self.weights @ self.mel
 
     @cached_property
     def gaussian(self) -> Gaussian:
-        return Gaussian.of(self.sound, self.weights)
+        return Gaussian.of(self.mel, self.weights)
 
     @cached_property
     def keys(self) -> Tensor:
@@ -66,8 +66,8 @@ class Speech:
         return functional.normalize(content - self.mean_content, dim=-1)
 
     def match(self, queries: Tensor) -> Matches:
-        cosines, places = linear(queries, self.keys).topk(min(_NEIGHBOURS, len(self.keys)))
-        return Matches(self.sound[places].mean(1), cosines.mean(1, keepdim=True), places)
+        cosines, places = product(queries, self.keys).topk(min(_NEIGHBOURS, len(self.keys)))
+        return Matches(self.mel[places].mean(1), cosines.mean(1, keepdim=True), places)
 
     @cached_property
     def pitch(self) -> tuple[Tensor, Tensor]:
@@ -76,7 +76,7 @@ class Speech:
         voiced = octaves[voicing >= 0.8 * voicing.max()]
         return voiced.median(), 2 * (voiced - voiced.median()).abs().median()
 
-    def intone(self, speaker: "Speech") -> Tensor:
+    def shifted_pitch(self, speaker: "Speech") -> Tensor:
         """That speaker's contour, moved into this one's range."""
         (old, old_range), (new, new_range) = speaker.pitch, self.pitch
         contour = speaker.contour

@@ -1,5 +1,6 @@
 """A reference, encoded once, and its file."""
 
+import hashlib
 import json
 import logging
 from collections.abc import Iterable
@@ -12,18 +13,21 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from wavlm2audio import chunks, files, loudness
-from wavlm2audio.audio import RATE, Samples
-from wavlm2audio.config import EncoderConfig
-from wavlm2audio.conversion.pauses import without_long_pauses
+from wavlm2audio.conversion.trimming import without_long_pauses
+from wavlm2audio.dsp import levels
+from wavlm2audio.dsp.waveform import RATE, Samples
 from wavlm2audio.errors import InputError
-from wavlm2audio.nn.encoder import HOP
+from wavlm2audio.inference import chunks
+from wavlm2audio.model.config import Chunking, EncoderConfig, Rates
+from wavlm2audio.storage import writing
+from wavlm2audio.storage.formats import check_version, reading
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
 SUFFIX = ".voice"
 LEAST_SECONDS, MOST_SECONDS = 1, 300
+HOP = Rates().input_hop
 _KEY = "wavlm2audio.voice"
 
 
@@ -39,20 +43,22 @@ class Voice:
     def seconds(self) -> float:
         return len(self.speech) / RATE
 
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.speech.tobytes()).hexdigest()[:16]
+
     def save(self, path: Path | str) -> None:
         check_name(Path(path))
         about = json.dumps({"format": FORMAT, "encoder": self.encoder.model_dump()})
         tensors = {"speech": torch.tensor(self.speech).half(), "states": self.states.contiguous()}
-        with files.atomic(Path(path)) as scratch:
+        with writing.atomic(Path(path)) as scratch:
             scratch.write_bytes(save(tensors, {_KEY: about}))
 
     @classmethod
     def load(cls, path: Path | str) -> "Voice":
-        with files.parsing(path, "a saved voice"):
+        with reading(path, "a saved voice"):
             with safe_open(path, "pt") as file:
                 about = json.loads((file.metadata() or {})[_KEY])
-                if about["format"] != FORMAT:
-                    raise InputError(f"{path} has format {about['format']}. Upgrade wavlm2audio.")
+                check_version(path, about["format"], FORMAT)
                 speech, states = file.get_tensor("speech"), file.get_tensor("states").clone()
             encoder = EncoderConfig.model_validate(about["encoder"])
             shape = len(encoder.layers), len(speech) // HOP, encoder.width
@@ -70,9 +76,11 @@ def gather_speech(sources: Iterable[Iterable[Samples]]) -> Samples:
     """The recordings' first MOST_SECONDS of speech, at one loudness. The rest is not read."""
     parts: list[Samples] = []
     room = MOST_SECONDS * RATE
-    windows = (w for blocks in sources for w in chunks.split(blocks, MOST_SECONDS * RATE, 0))
-    for speech in filter(len, map(without_long_pauses, windows)):
-        parts.append(speech[:room] * np.float32(loudness.REFERENCE / speech.std()))
+    windows = (
+        w for blocks in sources for w in chunks.split(blocks, Chunking(MOST_SECONDS, 0), RATE)
+    )
+    for speech in filter(len, (without_long_pauses(window, HOP) for window in windows)):
+        parts.append(speech[:room] * np.float32(levels.REFERENCE / speech.std()))
         room -= len(parts[-1])
         if not room:
             log.info("Using the reference's first %d minutes of speech.", MOST_SECONDS // 60)

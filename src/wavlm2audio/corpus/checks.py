@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from wavlm2audio import spectrum
-from wavlm2audio.audio import RATE, Samples
-from wavlm2audio.loudness import frame_levels
+from wavlm2audio.dsp.levels import frame_levels
+from wavlm2audio.dsp.stft import power_spectrogram
+from wavlm2audio.dsp.waveform import RATE, Samples
 
 _FRAME = RATE // 40
 _BAND_EDGES = np.array([2, 6, 10, 14, 20, 28, 36, 48, 64, 80, 100, 128, 160, 200, 257])
@@ -32,7 +32,15 @@ def clipped_share(channels: Samples) -> float:
     loudest = float(np.ptp(channels, axis=1).max())
     live = (channel for channel in channels if np.ptp(channel) > loudest / 30)
     centred = (channel - channel.mean() for channel in live)
-    return max(((_pile(x) + _pile(-x)) / len(x) for x in centred), default=0)
+    piles = (((_pile(x) + _pile(-x)) / len(x), x) for x in centred)
+    return max((share for share, x in piles if share and not _is_a_tone(x)), default=0)
+
+
+def _is_a_tone(samples: Samples) -> bool:
+    """A sine lingers at its peaks too, but clipping would give it harmonics."""
+    power = power_spectrogram(samples, 2048, 1024).sum(0)
+    peak = int(power.argmax())
+    return bool(power[max(0, peak - 4) : peak + 5].sum() > 0.995 * power.sum())
 
 
 def _pile(samples: Samples) -> float:
@@ -56,7 +64,8 @@ def signal_to_noise(samples: Samples) -> float:
 
     Digital silence is padding, and says nothing about the noise under the speech.
     """
-    bands = np.add.reduceat(spectrum.power(samples - samples.mean(), 256), _BAND_EDGES[:-1], axis=1)
+    power = power_spectrogram(samples - samples.mean(), 512, 256, centred=False)
+    bands = np.add.reduceat(power, _BAND_EDGES[:-1], axis=1)
     totals = bands.sum(1)
     silent = np.convolve(totals <= 1e-9 * totals.max(), np.ones(3), "full")[1:-1] > 0
     bands = bands[~silent]

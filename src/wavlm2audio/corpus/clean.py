@@ -3,19 +3,23 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
 
 from joblib import Parallel, delayed
 
-from wavlm2audio import files, progress
+from wavlm2audio import audio, progress
+from wavlm2audio.corpus import layouts, matching, report, splits
 from wavlm2audio.corpus import ledger as ledgers
-from wavlm2audio.corpus import readers, report, splits
 from wavlm2audio.corpus.ledger import Ledger
+from wavlm2audio.corpus.manifest import Recording
 from wavlm2audio.corpus.splits import Splitting
 from wavlm2audio.corpus.steps import Outcome, Thresholds, clean_recording
 from wavlm2audio.corpus.summary import Summary, summarise
 from wavlm2audio.errors import InputError
+from wavlm2audio.storage import writing
+from wavlm2audio.storage.folders import Skipped
 
 _PAGE = 4096
 _FEW = 64  # Fewer than this are done before workers could start.
@@ -36,39 +40,44 @@ def clean(
         if root.resolve().is_relative_to(output.resolve()):
             raise InputError(f"{root} is in the output folder. Choose another output.")
     if not (output / ledgers.FILE).exists():
-        files.require_empty(output, "a cleaned corpus")
+        writing.require_empty(output, "a cleaned corpus")
     with Ledger.open(output) as ledger:
-        found = (entry for root in roots for entry in _placed(root, output))
+        splitting, skipped = splitting or Splitting(), Skipped()
+        splits.keep_first_format(ledger, splitting)
+        found = (entry for root in roots for entry in _placed(root, output, skipped))
         settings = " ".join(repr(float(value)).removesuffix(".0") for value in astuple(thresholds))
-        ledger.register(progress.track(found, "Listing"), settings)
+        replaced = matching.register(ledger, progress.track(found, "Listing"), settings)
         _clean_pending(ledger, thresholds)
-        splits.assign(ledger, splitting or Splitting())
+        splits.assign(ledger, splitting)
         ledger.write_tables()
-        summary = summarise(ledger)
+        summary = summarise(ledger, skipped, replaced)
         report.write(ledger, summary, thresholds)
         return summary
 
 
-def _placed(root: Path, output: Path) -> Iterator[tuple[readers.Recording, Path]]:
+def _placed(root: Path, output: Path, skipped: Skipped) -> Iterator[tuple[Recording, Path]]:
     """Each recording, with a relative path for it that cannot leave the output folder."""
     recording = None
     base = (root if root.is_dir() else root.parent).parent
-    for recording in readers.recordings(root, output):
+    for recording in layouts.recordings(root, root.parent, skipped, output):
         path = Path(os.path.abspath(recording.path))
         yield (
             recording,
             path.relative_to(base) if base in path.parents else Path(root.stem, path.name),
         )
     if recording is None:
-        raise InputError(f"{root} holds no audio.")
+        raise InputError(f"{root} holds no audio. {skipped or ''}".strip())
 
 
 def _clean_one(
     original: bytes, refusal: str, folder: Path, name: str, limits: Thresholds
 ) -> list[Outcome]:
-    if refusal:
-        return [Outcome(reason=refusal, detail="by the corpus's own tables")]
-    return clean_recording(Path(os.fsdecode(original)), folder, name, limits)
+    source, seconds = Path(os.fsdecode(original)), 0.0
+    if not refusal:
+        return clean_recording(source, folder, name, limits)
+    with suppress(audio.AudioError):
+        seconds = audio.duration(source)
+    return [Outcome(0, seconds, refusal, "as the corpus itself says")]
 
 
 def _clean_pending(ledger: Ledger, limits: Thresholds) -> None:

@@ -1,109 +1,100 @@
-"""Lists the clips of a manifest or a plain folder, for training and scoring."""
+"""Tables that list recordings: our manifests, and the metadata of the hub's audio folders."""
 
-import hashlib
+import json
 import os
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from wavlm2audio import audio, files
 from wavlm2audio.corpus import tables
 from wavlm2audio.errors import InputError
+from wavlm2audio.storage.formats import reading
 
 NAME = "manifest.tsv"
-SPLITS = ("train", "validation", "test", "unused")
+SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "dev", "val", "valid"), "validation"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
+    "unused": "unused",
+}
 _MAX_SECONDS = 1e6
-_SPLIT_ALIASES = {
-    "training": "train",
-    "dev": "validation",
-    "val": "validation",
-    "valid": "validation",
+_GENDERS = {
+    **dict.fromkeys(("m", "male", "male_masculine", "man", "homme", "h"), "m"),
+    **dict.fromkeys(("f", "female", "female_feminine", "woman", "femme"), "f"),
 }
 
 
 @dataclass(frozen=True, slots=True)
-class Clip:
-    root: Path
-    name: str  # Relative to the root, so that it outlives a move.
+class Recording:
+    path: Path
+    corpus: str
     speaker: str
-    split: str = ""
+    text: str = ""
+    gender: str = ""
+    refusal: str = ""  # A reason for rejection that the corpus itself gives.
+    split: str = ""  # Also as the corpus gives it.
     seconds: float | None = None
+    others: Mapping[str, str] = field(default_factory=dict)  # The rest of its metadata.
 
-    @property
-    def path(self) -> Path:
-        return self.root / self.name
+
+def gender_of(text: str) -> str:
+    return _GENDERS.get(text.lower(), text.lower())
 
 
 def is_manifest(path: Path) -> bool:
     return path.suffix.lower() in (".tsv", ".csv", ".txt") and not path.is_dir()
 
 
-def read_clips(data: Path) -> list[Clip]:
-    """From a table, a folder that has manifest.tsv, or any folder of audio.
-
-    Where no speaker is given, each clip's folder stands for one.
-    """
-    table = data / NAME if (data / NAME).is_file() else data
-    if not is_manifest(table):
-        root = data if data.is_dir() else data.parent
-        names = [name for _, name in files.gather([data], audio.SUFFIXES)]
-        return [Clip(root, name.as_posix(), name.parent.as_posix()) for name in names]
-    clips = {row["path"]: clip_of(row, table) for row in tables.read(table, ["path"])}
-    if not clips:
-        raise InputError(f"{table} lists no clips.")
-    return sorted(clips.values(), key=lambda clip: clip.name)
+def read(table: Path) -> Iterator[tuple[str, Recording]]:
+    """Each path as the table writes it, and its recording."""
+    for row in tables.read(table, ["path", "file_name"]):
+        yield _recording(row, table, keeps_others="path" not in row)
 
 
-def clip_of(row: tables.Row, table: Path) -> Clip:
-    name = row["path"].replace("\\", "/")
-    if not name:
+def read_hub(folder: Path) -> Iterator[Recording]:
+    """Nothing, unless the folder has the hub's kind of metadata."""
+    table, lines = folder / "metadata.csv", folder / "metadata.jsonl"
+    if table.is_file() and tables.has_column(table, "file_name"):
+        rows = tables.read(table, ["file_name"])
+        yield from (_recording(row, table, keeps_others=True)[1] for row in rows)
+    elif lines.is_file():
+        with reading(lines, "JSON lines"):
+            for fields in map(json.loads, tables.lines(lines)):
+                row = {key.lower(): _as_cell(value) for key, value in fields.items()}
+                if "file_name" in row:
+                    yield _recording(row, lines, keeps_others=True)[1]
+
+
+def _as_cell(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _recording(row: tables.Row, table: Path, *, keeps_others: bool) -> tuple[str, Recording]:
+    others = dict(row)
+
+    def take(*columns: str) -> str:
+        return next((others.pop(column) for column in columns if others.get(column)), "")
+
+    if not (name := take("file_name" if keeps_others else "path").replace("\\", "/")):
         raise InputError(f"{table} has a row with no path: {list(row.values())}.")
-    split = row.get("split", "").lower()
-    split = _SPLIT_ALIASES.get(split, split)
-    if split and split not in SPLITS:
-        raise InputError(f"{table} puts {name} in {split!r}, not one of {', '.join(SPLITS)}.")
+    if (split := take("split").lower()) and split not in SPLITS:
+        choices = ", ".join(dict.fromkeys(SPLITS.values()))
+        raise InputError(f"{table} puts {name} in {split!r}, not one of {choices}.")
     try:
-        seconds = float(row["seconds"].replace(",", ".")) if row.get("seconds") else None
+        seconds = float(length.replace(",", ".")) if (length := take("seconds")) else None
         if seconds is not None and not 0 <= seconds <= _MAX_SECONDS:
             raise ValueError(seconds)
     except ValueError as error:
         raise InputError(f"{table} gives {name} a length of {row['seconds']!r} s.") from error
-    return Clip(table.parent, name, row.get("speaker") or os.path.dirname(name), split, seconds)
-
-
-def shuffle_key(seed: int, text: str) -> bytes:
-    """A seeded order in which an item keeps its place when others come or go."""
-    return hashlib.sha256(f"{seed}:{text}".encode(errors="backslashreplace")).digest()
-
-
-def hold_out(clips: Sequence[Clip], count: int, seed: int) -> tuple[list[Clip], list[Clip]]:
-    """Training clips, and up to `count` for validation from other speakers where there are some.
-
-    A manifest's own splits are kept, and its test split is never used.
-    """
-    usable = [clip for clip in clips if clip.split in ("", "train")]
-    held = [clip for clip in clips if clip.split == "validation"]
-    if not usable:
-        raise InputError("The manifest has no clips in its train split.")
-    if not held:
-        room = max(1, len(usable) // 10)
-        sizes, total = Counter(clip.speaker for clip in usable), 0
-        chosen: set[str] = set()
-        for speaker in sorted(sizes, key=lambda name: shuffle_key(seed, name)):
-            if total + sizes[speaker] <= room and len(chosen) < count:
-                chosen.add(speaker)
-                total += sizes[speaker]
-        if not chosen and len(sizes) > 2:
-            chosen = {min(sorted(sizes), key=sizes.__getitem__)}
-        held = [clip for clip in usable if clip.speaker in chosen]
-        held = held or sorted(usable, key=lambda c: shuffle_key(seed, c.name))[: min(room, count)]
-        names = {clip.name for clip in held}
-        usable = [clip for clip in usable if clip.name not in names] or usable
-    # One clip from each speaker, then a second from each, and so on.
-    seen: Counter[str] = Counter()
-    turns = []
-    for clip in sorted(held, key=lambda clip: shuffle_key(seed, clip.name)):
-        seen[clip.speaker] += 1
-        turns.append((seen[clip.speaker], clip))
-    return usable, [clip for _, clip in sorted(turns, key=lambda turn: turn[0])[:count]]
+    return name, Recording(
+        table.parent / name,
+        take("corpus", "source") or table.parent.name,
+        take("speaker", "speaker_id", "client_id") or os.path.dirname(name),
+        take("text", "sentence", "transcription", "transcript"),
+        gender_of(take("gender")),
+        split=SPLITS.get(split, ""),
+        seconds=seconds,
+        others={key: cell for key, cell in others.items() if key and cell} if keeps_others else {},
+    )

@@ -8,10 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from wavlm2audio import audio, files, loudness, pages
+from wavlm2audio import audio
 from wavlm2audio.corpus.ledger import Ledger
 from wavlm2audio.corpus.steps import Thresholds
 from wavlm2audio.corpus.summary import STEPS, Summary
+from wavlm2audio.dsp import levels
+from wavlm2audio.reports import pages
+from wavlm2audio.storage import writing
 
 FILE = "report.html"
 _BINS = 40
@@ -46,9 +49,7 @@ def _examples(ledger: Ledger, reason: str) -> Iterator[dict[str, str]]:
         path, sound = Path(os.fsdecode(row["original"])), ""
         with suppress(audio.AudioError):
             seconds = min(row["seconds"] or np.inf, _EXAMPLE_SECONDS)
-            sound = pages.audio_url(
-                loudness.normalise_peak(audio.read(path, row["start"], seconds))
-            )
+            sound = pages.audio_url(levels.normalise_peak(audio.read(path, row["start"], seconds)))
         yield {"name": path.name, "detail": row["detail"], "text": row["text"], "audio": sound}
 
 
@@ -65,4 +66,4 @@ def write(ledger: Ledger, summary: Summary, limits: Thresholds) -> None:
     page = pages.render(
         "cleaning.html", summary=summary, steps=STEPS, histograms=histograms, examples=examples
     )
-    files.write_text(ledger.folder / FILE, page)
+    writing.write_text(ledger.folder / FILE, page)

@@ -1,11 +1,12 @@
 """Assigns the kept clips to train, validation and test."""
 
 import random
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import astuple, dataclass
 from typing import Literal
 
+from wavlm2audio.corpus.layouts import COMMON_VOICE, SIWIS
 from wavlm2audio.corpus.ledger import Ledger
-from wavlm2audio.corpus.readers import COMMON_VOICE, SIWIS
 from wavlm2audio.errors import InputError
 
 # Verdicts are left out, so that rejecting one clip moves no other.
@@ -26,53 +27,102 @@ class Splitting:
 
 
 def assign(ledger: Ledger, splitting: Splitting) -> None:
+    """What has been drawn before stays where it is, unless the options have changed."""
+    options = repr((splitting.scheme, splitting.seed, *map(float, astuple(splitting)[1:3])))
     with ledger.database:
-        ledger.query("UPDATE clips SET split = iif(fault = '', 'train', '')")
+        if not ledger.query("SELECT 1 FROM options WHERE splitting = ?", options).fetchone():
+            ledger.query("DELETE FROM drawn")
+            ledger.query("REPLACE INTO options (rowid, splitting) VALUES (1, ?)", options)
+        ledger.query("UPDATE clips SET split = ''")
+        _set(ledger, "nullif(given, '')")
+        _set(ledger, "SELECT split FROM drawn WHERE (speaker, path) = (i.speaker, c.path)")
         if splitting.scheme == "speakers":
-            _hold_out(
-                ledger, {"validation": splitting.validation, "test": splitting.test}, splitting.seed
-            )
+            shares = {"validation": splitting.validation, "test": splitting.test}
+            _hold_out(ledger, shares, splitting.seed)
         else:
             _as_the_paper(ledger, splitting)
+        _set(ledger, "'train'")
+        ledger.query(f"REPLACE INTO drawn SELECT speaker, path, split {_KEPT}")
         if splitting.test_clips:
             _draw_test(ledger, splitting.test_clips, splitting.seed)
 
 
-def _as_the_paper(ledger: Ledger, splitting: Splitting) -> None:
-    clips = f"SELECT clips.rowid {_KEPT} AND corpus = ?"
-    if not ledger.query(
-        f"UPDATE clips SET split = 'test' WHERE rowid IN ({clips})", COMMON_VOICE
-    ).rowcount:
-        raise InputError("The paper tests on Common Voice, and no clip of it was kept.")
-    has_siwis = ledger.query(clips, SIWIS).fetchone()
-    _hold_out(
-        ledger, {"validation": splitting.validation}, splitting.seed, SIWIS if has_siwis else "%"
+def keep_first_format(ledger: Ledger, splitting: Splitting) -> None:
+    """Format 1 did not store its options. The same ones draw the same splits again."""
+    unrecorded = "SELECT 1 FROM clips WHERE split != '' AND NOT EXISTS (SELECT 1 FROM options)"
+    if ledger.query(unrecorded).fetchone():
+        with suppress(InputError):
+            assign(ledger, splitting)
+
+
+def _set(ledger: Ledger, split: str, *values: object) -> None:
+    """For the kept clips `c`, of inputs `i`, that have none yet. NULL leaves a clip for later."""
+    ledger.query(
+        f"UPDATE clips AS c SET split = coalesce((SELECT ({split}) FROM inputs AS i "
+        "WHERE i.id = c.input), '') WHERE fault = '' AND split = ''",
+        *values,
     )
 
 
-def _hold_out(ledger: Ledger, shares: dict[str, float], seed: int, corpus: str = "%") -> None:
-    """Moves whole speakers out of train or, where there are too few, whole recordings."""
+def _as_the_paper(ledger: Ledger, splitting: Splitting) -> None:
+    clips = f"SELECT 1 {_KEPT} AND corpus = ?"
+    if not ledger.query(clips, COMMON_VOICE).fetchone():
+        raise InputError("The paper tests on Common Voice, and no clip of it was kept.")
+    _set(ledger, "iif(corpus = ?, 'test', NULL)", COMMON_VOICE)
+    corpus = SIWIS if ledger.query(clips, SIWIS).fetchone() else "%"
+    _hold_out(ledger, {"validation": splitting.validation}, splitting.seed, corpus, COMMON_VOICE)
+
+
+def _follow_speakers(ledger: Ledger, *, whole: bool) -> None:
+    """New clips join their speaker, who may have been renamed by a move.
+
+    A speaker who is in several splits goes to train, if speakers are now drawn `whole`.
+    """
+    verdict = "iif(count(DISTINCT split) = 1, min(split), ?)"
+    renamed = "SELECT i.speaker, d.split FROM clips JOIN inputs AS i ON id = input JOIN drawn AS d "
+    for history in ("SELECT speaker, split FROM drawn", f"{renamed} USING (path)"):
+        ledger.query("DELETE FROM chosen")
+        splits = f"SELECT speaker, {verdict} FROM ({history}) GROUP BY speaker"
+        ledger.query(f"INSERT INTO chosen {splits}", "train" if whole else None)
+        _set(ledger, "SELECT split FROM chosen WHERE unit = i.speaker")
+
+
+def _hold_out(
+    ledger: Ledger, shares: dict[str, float], seed: int, corpus: str = "%", other: str = ""
+) -> None:
+    """Draws whole speakers or, where there are too few, whole recordings."""
     shares = {split: share for split, share in shares.items() if share}
-    pool = f"{_KEPT} AND split = 'train' AND corpus LIKE ?"
+    pool = f"{_KEPT} AND given = '' AND corpus LIKE ? AND corpus != ?"
     speakers, inputs, total = ledger.query(
-        f"SELECT count(DISTINCT speaker), count(DISTINCT name), total(seconds) {pool}", corpus
+        f"SELECT count(DISTINCT speaker), count(DISTINCT name), total(seconds) {pool}",
+        corpus,
+        other,
     ).fetchone()
     unit = "speaker" if speakers > len(shares) else "name" if inputs > len(shares) else "path"
-    ledger.query("CREATE TEMP TABLE IF NOT EXISTS chosen (unit TEXT PRIMARY KEY)")
+    ledger.query("CREATE TEMP TABLE IF NOT EXISTS chosen (unit TEXT PRIMARY KEY, split TEXT)")
+    _follow_speakers(ledger, whole=unit == "speaker")
+
+    def seconds_in(split: str) -> float:
+        sql = f"SELECT total(seconds) {pool} AND split = ?"
+        return float(ledger.query(sql, corpus, other, split).fetchone()[0])
+
     for split, share in shares.items():
-        sizes = f"SELECT {unit}, total(seconds) AS size {pool} GROUP BY {unit}"
-        room, chosen = share * total, []
-        for name, size in ledger.query(f"{sizes} ORDER BY shuffled(?, {unit})", corpus, seed):
+        sizes = f"SELECT {unit}, total(seconds) AS size {pool} AND split = '' GROUP BY {unit}"
+        room, chosen = share * total - seconds_in(split), []
+        shuffled = f"{sizes} ORDER BY shuffled(?, {unit})"
+        for name, size in ledger.query(shuffled, corpus, other, seed):
             if size <= room:
                 chosen.append(name)
                 room -= size
-        smallest = ledger.query(f"{sizes} ORDER BY size, {unit} LIMIT 2", corpus).fetchall()
-        if not chosen and len(smallest) == 2:
+        smallest = ledger.query(f"{sizes} ORDER BY size, {unit} LIMIT 2", corpus, other).fetchall()
+        if not (chosen or seconds_in(split)) and len(smallest) + bool(seconds_in("train")) > 1:
             chosen = [smallest[0][0]]
         ledger.query("DELETE FROM chosen")
-        ledger.database.executemany("INSERT INTO chosen VALUES (?)", ([name] for name in chosen))
-        moved = f"SELECT clips.rowid {pool} AND {unit} IN chosen"
-        ledger.query(f"UPDATE clips SET split = ? WHERE rowid IN ({moved})", split, corpus)
+        ledger.database.executemany(
+            "INSERT INTO chosen VALUES (?, ?)", ((c, split) for c in chosen)
+        )
+        drawn = f"SELECT split FROM chosen WHERE unit = {unit} AND corpus LIKE ?"
+        _set(ledger, drawn, corpus)
 
 
 def _draw_test(ledger: Ledger, count: int, seed: int) -> None:

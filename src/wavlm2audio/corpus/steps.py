@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from wavlm2audio import audio, loudness
-from wavlm2audio.audio import RATE, AudioError, Samples
+from wavlm2audio import audio
 from wavlm2audio.corpus import checks
+from wavlm2audio.dsp import levels
+from wavlm2audio.dsp.levels import frame_levels
+from wavlm2audio.dsp.waveform import RATE, Samples, resample, to_mono
 from wavlm2audio.errors import InputError
-from wavlm2audio.loudness import frame_levels
+from wavlm2audio.storage.audio_reader import AudioError, native_blocks
 
 _LONGEST_LIMIT = 600
 _TICKS = 50  # Pauses are looked for at this many places a second.
@@ -61,7 +63,7 @@ def clean_recording(source: Path, folder: Path, name: str, limits: Thresholds) -
             outcome.start = start
             if not outcome.reason:
                 outcome.path = f"{name}.flac" if whole else f"{name}.parts/{len(outcomes):05}.flac"
-                audio.write(folder / outcome.path, loudness.normalise_peak(samples))
+                audio.write(folder / outcome.path, levels.normalise_peak(samples))
             outcomes.append(outcome)
     except AudioError as error:
         for outcome in outcomes:
@@ -72,7 +74,7 @@ def clean_recording(source: Path, folder: Path, name: str, limits: Thresholds) -
 
 
 def _judge(channels: Samples, rate: int, limits: Thresholds) -> tuple[Outcome, Samples]:
-    seconds, samples = channels.shape[1] / rate, audio.from_channels(channels, rate)
+    seconds, samples = channels.shape[1] / rate, resample(to_mono(channels, rate), rate)
     if seconds < limits.min_seconds or len(samples) < RATE // 20:
         return Outcome(0, seconds, "too_short", f"{seconds:.2f} s"), samples
     silence, snr = checks.silent_share(samples), checks.signal_to_noise(samples)
@@ -91,7 +93,7 @@ def _segments(source: Path, limits: Thresholds) -> Iterator[tuple[float, Samples
     """Each segment's start, channels and rate, and whether it is the whole recording."""
     blocks: list[Samples] = []
     position = 0
-    for block, rate in audio.native_blocks(source):
+    for block, rate in native_blocks(source):
         blocks.append(block)
         longest = int(limits.max_seconds * rate)
         while sum(block.shape[1] for block in blocks) > longest:

@@ -3,9 +3,18 @@
 from dataclasses import dataclass
 
 from wavlm2audio.corpus.ledger import Ledger
+from wavlm2audio.corpus.matching import REPLACED
+from wavlm2audio.storage.folders import Skipped
 
 STEPS = {
-    "1. Read": ("missing", "unreadable", "invalidated", "unlisted"),
+    "1. Read": (
+        "missing",
+        "unreadable",
+        "invalidated",
+        "reported",
+        "unlisted",
+        "second_microphone",
+    ),
     "2. Duration": ("too_short", "too_long"),
     "3. Silence": ("silence",),
     "4. Clipping and noise": ("clipped", "noisy"),
@@ -32,6 +41,9 @@ class Summary:
     amounts: dict[tuple[str, str], Amount]  # By corpus and reason.
     splits: dict[str, Amount]
     speakers_overlap: bool
+    skipped: Skipped
+    replaced: int
+    usable: bool  # Whether anything from the latest sources passed the checks.
 
     @property
     def corpora(self) -> list[str]:
@@ -62,11 +74,19 @@ class Summary:
                 f"{share:.0%} of the audio was too long. --segment cuts it at pauses instead."
             )
         if self.speakers_overlap:
-            notes.append("There are too few speakers to keep each in one split.")
+            notes.append(
+                "There are too few speakers to keep each in one split, or the corpus mixes them."
+            )
+        if self.replaced:
+            notes.append(
+                f"{self.replaced} sources have changed. Their old clips are in {REPLACED}/."
+            )
+        if self.skipped:
+            notes.append(str(self.skipped))
         return notes
 
 
-def summarise(ledger: Ledger) -> Summary:
+def summarise(ledger: Ledger, skipped: Skipped, replaced: int) -> Summary:
     amounts = ledger.query(
         "SELECT corpus, reason, count(*), total(seconds) FROM outcomes GROUP BY 1, 2"
     )
@@ -81,4 +101,11 @@ def summarise(ledger: Ledger) -> Summary:
         {(corpus, reason): Amount(*amount) for corpus, reason, *amount in amounts},
         {split: Amount(*amount) for split, *amount in splits},
         ledger.query(shared).fetchone() is not None,
+        skipped,
+        replaced,
+        bool(
+            ledger.query(
+                "SELECT 1 FROM clips JOIN present USING (input) WHERE fault = ''"
+            ).fetchone()
+        ),
     )

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from wavlm2audio.errors import InputError
-from wavlm2audio.files import atomic
+from wavlm2audio.storage.writing import atomic
 
 Row = dict[str, str]
 
 _HEADER_WITHIN = 50
+_TOTAL = re.compile(r"((grand|sub|sous)[ -]?)?(tota(ls?|ux)( g.n.ral)?|sum|somme)\W*", re.I)
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
@@ -30,6 +31,23 @@ def open_text(path: Path) -> Iterator[io.TextIOWrapper]:
 
 def _names(cells: Sequence[str]) -> list[str]:
     return [cell.strip().strip('"').strip().lower().replace(" ", "_") for cell in cells]
+
+
+def lines(path: Path) -> Iterator[str]:
+    with open_text(path) as file:
+        yield from filter(None, map(str.strip, file))
+
+
+def has_column(path: Path, name: str) -> bool:
+    top = itertools.islice(lines(path), _HEADER_WITHIN)
+    return any(name in _names(re.split(r"[\t,;|]", line)) for line in top)
+
+
+def _is_total(row: Row, keys: Collection[str]) -> bool:
+    """A spreadsheet's last line: a label, and no file's name."""
+    named = next(row[key] for key in keys if key in row)
+    labelled = _TOTAL.fullmatch(next(filter(None, row.values())))
+    return bool(labelled) and (named in ("", labelled[0]) or named.isdigit())  # type: ignore[index]
 
 
 def read(path: Path, keys: Collection[str], *, quoted: bool = True) -> Iterator[Row]:
@@ -65,6 +83,8 @@ def read(path: Path, keys: Collection[str], *, quoted: bool = True) -> Iterator[
             if any(cell.strip() for cell in cells) and _names(cells) != header:
                 values = (cell.strip() for cell in cells)
                 row = dict.fromkeys(header, "") | dict(zip(header, values, strict=False))
+                if any(row.values()) and _is_total(row, keys):
+                    continue
                 yield {name: _restored(cell) for name, cell in row.items()} if quoted else row
 
 

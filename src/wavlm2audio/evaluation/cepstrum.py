@@ -6,10 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from wavlm2audio.audio import RATE, Samples
-
-with warnings.catch_warnings(action="ignore"):  # It imports the deprecated pkg_resources.
-    import pyworld
+from wavlm2audio.dsp.waveform import RATE, Samples
 
 _ORDER = 24
 _ALPHA = 0.42
@@ -32,6 +29,8 @@ def _basis(bins: int) -> NDArray[np.float64]:
 
 def analyse(samples: Samples) -> NDArray[np.float64]:
     """Every 10 ms, the level in dB and then coefficients 1 to 24."""
+    with warnings.catch_warnings(action="ignore"):  # It imports the deprecated pkg_resources.
+        import pyworld
     parts = []
     for part in np.array_split(samples.astype(np.float64), -(-len(samples) // _PART)):
         rough, times = pyworld.dio(part, RATE, frame_period=10)

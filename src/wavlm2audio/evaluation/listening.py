@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from wavlm2audio import files, pages
-from wavlm2audio.audio import RATE
+from wavlm2audio.dsp.waveform import RATE
 from wavlm2audio.evaluation import pitch
 from wavlm2audio.evaluation.measures import MEASURES, ClipScores, Signal
 from wavlm2audio.evaluation.results import Results
+from wavlm2audio.reports import pages
+from wavlm2audio.storage import writing
 
 MAX_CLIPS = 200
 SECONDS = 30
@@ -43,4 +44,4 @@ def write(path: Path, results: Results, clips: dict[str, Sequence[Panel]]) -> No
     page = pages.render(
         "listening.html", results=results, clips=clips, measures=measures, total=total
     )
-    files.write_text(path, page)
+    writing.write_text(path, page)

@@ -12,11 +12,11 @@ import torch
 from numpy.typing import NDArray
 
 from wavlm2audio import audio
-from wavlm2audio.audio import RATE, Samples
+from wavlm2audio.dsp.mel import log_mel
+from wavlm2audio.dsp.waveform import RATE, Samples
 from wavlm2audio.errors import InputError
-from wavlm2audio.evaluation import cepstrum, listeners, perceptual, pitch
+from wavlm2audio.evaluation import cepstrum, perceptual, pitch, pretrained
 from wavlm2audio.evaluation.perceptual import UnscorableError
-from wavlm2audio.nn.spectra import log_mel
 
 MAX_MINUTES = 30
 
@@ -55,23 +55,23 @@ class Signal:
 
     @cached_property
     def dnsmos(self) -> float:
-        return listeners.dnsmos(self.samples)
+        return pretrained.dnsmos(self.samples)
 
     @cached_property
     def voice(self) -> Samples:
-        return listeners.voice_print([self.samples])
+        return pretrained.voice_print([self.samples])
 
     @cached_property
     def transcript(self) -> tuple[str, str | None]:
         language = self.original.transcript[1] if self.original else self.options.language
         if perceptual.is_silent(self.samples):  # Whisper invents words for silence.
             return "", language
-        return listeners.transcribe(self.samples, self.options.whisper, language)
+        return pretrained.transcribe(self.samples, self.options.whisper, language)
 
 
 @lru_cache(16)
 def _target_voice(paths: tuple[Path, ...], _stamps: tuple[int, ...]) -> Samples:
-    return listeners.voice_print([audio.read(path) for path in paths])
+    return pretrained.voice_print([audio.read(path) for path in paths])
 
 
 def _target_similarity(_: Signal, estimate: Signal) -> float:

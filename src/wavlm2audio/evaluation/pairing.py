@@ -5,14 +5,15 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
-from wavlm2audio import audio, files
-from wavlm2audio.corpus import manifest
+from wavlm2audio import audio
+from wavlm2audio.corpus.clips import read_clips
 from wavlm2audio.errors import InputError
+from wavlm2audio.storage import folders
 
 
 def references(source: Path, split: str | None) -> dict[str, Path]:
     """By relative path, from a file, a folder or a manifest."""
-    clips = manifest.read_clips(source)
+    clips = read_clips(source)
     chosen = {clip.name: clip.path for clip in clips if split in (None, clip.split)}
     if not chosen:
         present = ", ".join(sorted({clip.split for clip in clips} - {""})) or "none"
@@ -32,7 +33,9 @@ def pair(originals: dict[str, Path], estimate: Path) -> tuple[dict[str, Path], l
     """The estimate of each reference that has one, and the files of both sides left over."""
     if estimate.is_file() and len(originals) == 1:
         return dict.fromkeys(originals, estimate), []
-    free = {name.as_posix(): path for path, name in files.gather([estimate], audio.SUFFIXES)}
+    free = {
+        name.as_posix(): path for path, name in folders.gather([estimate], audio.SUFFIXES).pairs
+    }
     paired: dict[str, Path] = {}
     # The same name, then a.mp3.wav for a.mp3 as our own commands write it, then any suffix.
     rules: list[tuple[Callable[[str], str], ...]] = [(str, str), (_plain, _stem), (_stem, _stem)]

@@ -4,8 +4,8 @@ import warnings
 
 import numpy as np
 
-from wavlm2audio import loudness
-from wavlm2audio.audio import RATE, Samples
+from wavlm2audio.dsp import levels
+from wavlm2audio.dsp.waveform import RATE, Samples
 
 # PESQ's code overruns a fixed table past 50 utterances, and each takes 0.4 s or more.
 _PESQ_SECONDS = 20
@@ -35,9 +35,9 @@ def pesq(reference: Samples, estimate: Samples) -> float:
     if len(reference) < RATE // 4:
         raise UnscorableError("shorter than 0.25 s")
     count = -(-len(reference) // (_PESQ_SECONDS * RATE))
-    scores, audible = [], loudness.rms(reference) / 30
+    scores, audible = [], levels.rms(reference) / 30
     for part, other in zip(*(np.array_split(x, count) for x in (reference, estimate)), strict=True):
-        if loudness.rms(part) < audible:
+        if levels.rms(part) < audible:
             continue
         require_sound(part, other)
         try:

@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wavlm2audio.audio import Samples
-from wavlm2audio.encoders import read_tensors
+from wavlm2audio.dsp.viterbi import best_path
+from wavlm2audio.dsp.waveform import Samples
 from wavlm2audio.evaluation.perceptual import UnscorableError
+from wavlm2audio.inference.tuning import tune
 from wavlm2audio.nn.layers import Conv
-from wavlm2audio.viterbi import best_path
+from wavlm2audio.storage.tensors import read_tensors
 
 Size = Literal["tiny", "full"]
 
@@ -68,7 +69,9 @@ class Crepe(nn.Module):
         ).sigmoid()
 
 
-_network = cache(Crepe)
+@cache
+def _network(size: Size) -> Crepe:
+    return tune(Crepe(size))
 
 
 @dataclass(frozen=True)

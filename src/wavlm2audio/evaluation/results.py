@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from wavlm2audio import __version__, files
+from wavlm2audio import __version__
 from wavlm2audio.corpus import tables
 from wavlm2audio.evaluation.measures import MEASURES, ClipScores, Options
-
-_RESAMPLES = 2000
+from wavlm2audio.storage import writing
 
 
 @dataclass(frozen=True)
@@ -28,12 +27,12 @@ class Mean:
     def of(cls, values: Sequence[float]) -> "Mean":
         if len(values) < 2:
             return cls(values[0] if values else None, None, len(values))
-        array, random = np.array(values), np.random.default_rng(0)
-        means = [
-            array[random.integers(len(array), size=len(array))].mean() for _ in range(_RESAMPLES)
-        ]
-        low, high = np.quantile(means, [0.025, 0.975]).tolist()
-        return cls(float(array.mean()), (low, high), len(array))
+        from scipy.stats import bootstrap
+
+        random, method = np.random.default_rng(0), "percentile"
+        drawn = bootstrap([values], np.mean, n_resamples=2000, batch=100, method=method, rng=random)
+        low, high = map(float, drawn.confidence_interval)
+        return cls(float(np.mean(values)), (low, high), len(values))
 
     def text(self, digits: int, sign: str = "") -> str:
         if self.value is None:
@@ -125,7 +124,7 @@ class Results:
                 for c in self.clips
             ],
         }
-        files.write_text(
+        writing.write_text(
             Path(path), json.dumps(document, indent=2, default=str, allow_nan=False) + "\n"
         )
 

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from joblib import Parallel, cpu_count, delayed
 
-from wavlm2audio import audio, files, progress
-from wavlm2audio.config import Precision, Protocol
+from wavlm2audio import audio, progress
 from wavlm2audio.errors import InputError
-from wavlm2audio.evaluation import listeners, listening, pairing, pitch
+from wavlm2audio.evaluation import listening, pairing, pitch, pretrained
 from wavlm2audio.evaluation.measures import ClipScores, Options, Signal, choose, read_limited, score
 from wavlm2audio.evaluation.results import Results
+from wavlm2audio.settings import Precision, Protocol
+from wavlm2audio.storage import folders
 from wavlm2audio.vocoder import Vocoder
 
 _FEW = 8  # Fewer clips than this are done before workers could load torch.
@@ -40,7 +41,7 @@ def evaluate(
     """
     if estimate is None and not models:
         raise InputError("Give an estimate to score, or --model to reconstruct with.")
-    voice = tuple(files.listed([Path(target).resolve()], audio.SUFFIXES)) if target else ()
+    voice = tuple(folders.listed([Path(target).resolve()], audio.SUFFIXES)) if target else ()
     options = Options(choose(measures, has_target=bool(voice)), crepe, whisper, language, voice)
     originals = pairing.references(Path(reference), split)
     systems: dict[str, dict[str, Path]] = {}
@@ -90,7 +91,7 @@ def score_all(
 ) -> tuple[list[ClipScores], dict[str, Sequence[listening.Panel]]]:
     """Each clip's scores, and page panels for `shown` clips spread over the set."""
     if "cer" in options.measures:
-        listeners.whisper(options.whisper)  # Downloaded once, and a wrong name fails at once.
+        pretrained.whisper(options.whisper)  # Downloaded once, and a wrong name fails at once.
     names = [name for name in originals if any(name in made for made in systems.values())]
     drawn = {names[len(names) * index // shown] for index in range(shown)}
     calls = (

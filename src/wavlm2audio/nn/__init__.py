@@ -1,1 +1,1 @@
-"""Networks: tensors in, tensors out. Sequences are (batch, time, channels) throughout."""
+"""Plain torch layers on (batch, time, channels), which the networks share."""

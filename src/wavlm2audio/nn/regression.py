@@ -3,14 +3,12 @@
 import torch
 from torch import Tensor
 
-from wavlm2audio.nn.layers import linear
-
 
 def _cross(a: Tensor, b: Tensor) -> Tensor:
     blocks = zip(a.split(2048), b.split(2048), strict=True)  # type: ignore[no-untyped-call]
     total = torch.zeros(a.shape[1], b.shape[1], dtype=torch.float64)
     for x, y in blocks:
-        total += linear(x.T.contiguous(), y.T.contiguous()).cpu()
+        total += (x.T @ y).cpu()
     return total / len(a)
 
 

@@ -4,9 +4,9 @@ import math
 import shutil
 from pathlib import Path
 
-from wavlm2audio import checkpoint, files
-from wavlm2audio.config import ModelConfig
 from wavlm2audio.errors import InputError
+from wavlm2audio.model.config import ModelConfig
+from wavlm2audio.storage import models, writing
 from wavlm2audio.training.loop import Position
 from wavlm2audio.training.recipe import Recipe
 from wavlm2audio.training.run import train
@@ -40,7 +40,7 @@ def fit(
     if not recipe.minutes:
         raise InputError("fit needs a number of minutes.")
     if not (output / _RUN).exists():
-        files.require_empty(output, "an unfinished fit")
+        writing.require_empty(output, "an unfinished fit")
     sized = {
         "init": recipe.init or ("fidelity" if recipe.layers == "0" else "latent"),
         "hours": recipe.hours or recipe.minutes,  # More than there is time to encode.
@@ -48,13 +48,13 @@ def fit(
     }
     recipe = recipe.model_copy(update=sized)
     position = train(recipe, data, output / _RUN, device=device, started=started)
-    for name in (checkpoint.WEIGHTS, checkpoint.CONFIG):
-        with files.atomic(output / name, durable=True) as scratch:
+    for name in (models.WEIGHTS, models.CONFIG):
+        with writing.atomic(output / name, durable=True) as scratch:
             shutil.copyfile(output / _RUN / "model" / name, scratch)
-    config = ModelConfig.model_validate_json((output / checkpoint.CONFIG).read_bytes())
+    config = ModelConfig.model_validate_json((output / models.CONFIG).read_bytes())
     card = _CARD.format(
         encoder=config.encoder, steps=position.step, init=recipe.init, scores=position.summary
     )
-    files.write_text(output / "README.md", card)
+    writing.write_text(output / "README.md", card)
     shutil.rmtree(output / _RUN)
     return position

@@ -13,13 +13,16 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import reduce
 from torch import Tensor
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from wavlm2audio import progress
 from wavlm2audio.errors import InputError
-from wavlm2audio.training.batches import Batch, Crops
+from wavlm2audio.training.data.batches import Batch, Crops
 from wavlm2audio.training.run_folder import Logbook, RunFolder
 from wavlm2audio.training.schedule import Schedule
-from wavlm2audio.training.task import Part, Task, Validation
+from wavlm2audio.training.tasks.base import Task
+from wavlm2audio.training.tasks.validation import Validation, ValidationSet
+from wavlm2audio.training.trainable import Trainable
 
 _MAX_SKIPPED = 100
 
@@ -69,20 +72,16 @@ class Loop:
         self,
         task: Task,
         crops: Crops,
+        validation: ValidationSet,
         schedule: Schedule,
         run: RunFolder,
         world: PartialState,
-        *,
-        seconds: float,
+        position: Position,
     ) -> None:
-        self.task, self.crops, self.schedule = task, crops, schedule
-        self.run, self.world = run, world
-        self.recipe = schedule.recipe
-        self.position = Position(budget=self._agree(False, seconds)[1])
-        if saved := run.load():
-            self.position = Position(**saved["position"])
-            for name in task.parts.keys() & saved["parts"].keys():
-                task.parts[name].load_state_dict(saved["parts"][name])
+        self.task, self.crops, self.validation, self.schedule = task, crops, validation, schedule
+        self.run, self.world, self.position = run, world, position
+        self.recipe, self.trainables = schedule.recipe, task.objective.trainables
+        position.budget = self._agree(False, position.budget)[1]
 
     def train(self, pause_at: int | None = None) -> Position:
         """Runs to the end, or to the step `pause_at`."""
@@ -105,9 +104,8 @@ class Loop:
                 pending = coming.result()
                 waited = time.monotonic() - asked
                 coming = reader.submit(self._read, position.step + 1)
-                values = self._step(
-                    [batch().to(self.task.frozen.runtime.device) for batch in pending]
-                ) | {"data_seconds": waited}
+                batches = [batch().to(self.task.runtime.device) for batch in pending]
+                values = self._step(batches) | {"data_seconds": waited}
                 # Every process must take the same decisions, or one would wait for ever.
                 signalled, position.seconds = self._agree(bool(signals), time.monotonic() - origin)
                 done = self.schedule.progress(position.step, position.seconds, position.budget)
@@ -143,7 +141,7 @@ class Loop:
         return bool(shared[0] > 0), float(shared[1])
 
     def _step(self, batches: list[Batch]) -> dict[str, float]:
-        position, parts = self.position, self.task.parts
+        position, parts = self.position, self.trainables
         done = self.schedule.progress(position.step, position.seconds, position.budget)
         totals: dict[str, Tensor] = {}
         for index, batch in enumerate(batches):
@@ -172,14 +170,11 @@ class Loop:
         rate = {"learning_rate": self.recipe.learning_rate * factor}
         return dict(zip(totals, means, strict=True)) | norms | rate
 
-    def _update(self, part: Part, factor: float) -> float:
+    def _update(self, part: Trainable, factor: float) -> float:
         """Averages the gradients over the processes, and applies them if they are finite."""
         if self.world.num_processes > 1:
             gradients = [weight.grad for weight in part.weights if weight.grad is not None]
-            mean = self._mean(torch.cat([gradient.flatten() for gradient in gradients]))
-            shares = torch.split(mean, [gradient.numel() for gradient in gradients])
-            for gradient, flat in zip(gradients, shares, strict=True):
-                gradient.copy_(flat.view(gradient.shape))
+            vector_to_parameters(self._mean(parameters_to_vector(gradients)), gradients)
         for optimiser in part.optimisers:
             part.scaler.unscale_(optimiser)
         norm = float(torch.nn.utils.clip_grad_norm_(part.weights, self.recipe.clip_norm))
@@ -191,9 +186,9 @@ class Loop:
 
     def _validate(self) -> Validation | None:
         position, patience = self.position, self.recipe.patience
-        validation = self.task.validate() if self.world.is_main_process else None
+        validation = self.task.validate(self.validation) if self.world.is_main_process else None
         _, loss = self._agree(False, validation.loss if validation else 0)
-        if patience and position.step > self.task.settled_from:
+        if patience and position.step > self.task.objective.settled_from:
             position.stale = 0 if loss < position.best_loss else position.stale + 1
             position.best_loss = min(position.best_loss, loss)
             position.finished |= position.stale >= patience
@@ -206,6 +201,6 @@ class Loop:
         if self.world.is_main_process:
             if math.isinf(self.position.best_loss):  # Otherwise the best model stays.
                 self.task.export(self.run.model)
-            parts = {name: part.state_dict() for name, part in self.task.parts.items()}
+            parts = {name: part.state_dict() for name, part in self.trainables.items()}
             self.run.save({"position": asdict(self.position), "parts": parts})
         self.world.wait_for_everyone()

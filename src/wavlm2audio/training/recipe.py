@@ -20,12 +20,14 @@ from pydantic import (
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from wavlm2audio.config import Architecture, ConverterSizes, Precision, Settings, SpectralConfig
 from wavlm2audio.errors import InputError
+from wavlm2audio.model.config import Architecture, ConverterSizes
+from wavlm2audio.model.module import GENERATORS
+from wavlm2audio.settings import Precision, Settings
 
 RECIPES = Path(__file__).with_name("recipes")
 
-SPECTRAL_LOSSES = ("magnitude", "bands", "loudness", "phase", "ripple")
+_ON_AUDIO = {"waveform", "mel", "stft", "output_bands"}
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -55,11 +57,6 @@ class Losses(Settings):
 class Recipe(Settings):
     encoder: str
     layers: Layers
-    model: Architecture = Architecture()
-    converter: ConverterSizes | None = None
-    unmix_stages: NonNegativeInt = 0
-    whitening: Share = 0.5
-    fusion_slope: float = 0
     init: str | None = None
 
     losses: Losses = Losses()
@@ -107,16 +104,35 @@ class Recipe(Settings):
         if not (self.steps or self.epochs or self.minutes):
             raise ValueError("set steps, epochs or minutes")
         weights = self.losses.model_dump(exclude={"adversarial", "feature_matching"})
-        if not any(weights.values()):
+        if not (weighted := {name for name, weight in weights.items() if weight}):
             raise ValueError("give some reconstruction loss a weight")
-        spectral = isinstance(self.model.generator, SpectralConfig)
-        if not spectral and any(weights[name] for name in SPECTRAL_LOSSES):
-            raise ValueError(f"the losses {', '.join(SPECTRAL_LOSSES)} need the spectral generator")
-        if not self.converter and (weights["pitch"] or weights["flow"]):
-            raise ValueError("the losses pitch and flow need a converter")
-        if self.converter and self.augmented:
-            raise ValueError("a converter cannot be augmented, which would change its voices")
+        if unknown := weighted - _ON_AUDIO - set(self.own_losses()):
+            raise ValueError(f"this model has none of the losses {', '.join(sorted(unknown))}")
         return self
+
+    def own_losses(self) -> Sequence[str]:
+        return ()
+
+
+class VocoderRecipe(Recipe):
+    model: Architecture = Architecture()
+    layers_from_init: bool = False
+    unmix_stages: int = Field(0, ge=0, le=64)
+    whitening: Share = 0.5
+    fusion_slope: float = 0
+
+    def own_losses(self) -> Sequence[str]:
+        return GENERATORS[self.model.generator.kind].LOSSES
+
+
+class ConverterRecipe(Recipe):
+    converter: ConverterSizes
+    # Either would change its voices.
+    augmented: float = Field(0, ge=0, le=0)
+    degraded: float = Field(0, ge=0, le=0)
+
+    def own_losses(self) -> Sequence[str]:
+        return "magnitude", "bands", "loudness", "pitch", "flow"
 
 
 def recipe_names() -> list[str]:
@@ -131,11 +147,19 @@ def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) 
         for key in reversed(name.split(".")):
             nested = {key: nested}
         fields = _merged(fields, nested)
+    return validated(fields, source)
+
+
+def validated(fields: dict[str, Any], source: object) -> Recipe:
+    """`converter` chooses the type, and a vocoder's settings mean nothing beside it."""
+    kind = VocoderRecipe if fields.get("converter") is None else ConverterRecipe
+    foreign = {*VocoderRecipe.model_fields, *ConverterRecipe.model_fields} - {*kind.model_fields}
+    fields = {name: value for name, value in fields.items() if name not in foreign}
     model = fields.get("model")
     if isinstance(model, dict) and isinstance(generator := model.get("generator"), dict):
         generator.setdefault("kind", "spectral")
     try:
-        return Recipe.model_validate(fields)
+        return kind.model_validate(fields)
     except ValidationError as error:
         raise InputError(f"{source}: {' '.join(map(_explain, error.errors()))}") from error
 
@@ -175,6 +199,8 @@ def _read(source: str, folder: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
 
 def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     merged = dict(old)
+    if "layers" in new:
+        merged.pop("layers_from_init", None)
     for key, value in new.items():
         before = old.get(key)
         # Another kind of generator shares no settings with the one that it replaces.
@@ -202,7 +228,10 @@ def _explain(problem: Mapping[str, Any]) -> str:
     while isinstance(value, dict) and len(value) == 1:
         ((key, value),) = value.items()
         name += f".{key}"
-    valid = ["base", *(other for other in _setting_names(Recipe) if other != name)]
+    valid = [
+        "base",
+        *(other for other in _setting_names(VocoderRecipe | ConverterRecipe) if other != name),
+    ]
     nested = [other for other in valid if other.endswith(f".{name}")]
     nearest = (nested or difflib.get_close_matches(name.lower(), valid, 1, 0))[0]
     return f"There is no setting {name!r}. Did you mean {nearest!r}?"

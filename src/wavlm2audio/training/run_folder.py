@@ -11,14 +11,25 @@ from typing import Any
 
 import torch
 
-from wavlm2audio import files
-from wavlm2audio.audio import RATE
-from wavlm2audio.encoders import read_tensors, reading_weights
+from wavlm2audio.corpus.clips import Clip, read_clips, table_of
+from wavlm2audio.dsp.mel import log_mel
+from wavlm2audio.dsp.waveform import RATE
 from wavlm2audio.errors import InputError
-from wavlm2audio.nn.spectra import log_mel
-from wavlm2audio.training.task import Validation
+from wavlm2audio.storage import folders, writing
+from wavlm2audio.storage.formats import check_version, reading
+from wavlm2audio.storage.tensors import read_tensors
+from wavlm2audio.training.recipe import Recipe, validated
+from wavlm2audio.training.tasks.validation import Validation
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
+# What format 1 read from a folder.
+_FIRST_SUFFIXES = (
+    ".wav .flac .mp3 .ogg .opus .m4a .webm .wave .w64 .aif .aiff .aifc "
+    ".au .caf .sph .oga .aac .mp4 .mov .3gp .amr .mka .weba .wma"
+)
+_FREE = ("precision", "save_minutes")  # These may change within a run.
+# Settings of the bundled recipes that have changed since a release: name, then and now.
+_SUPERSEDED: list[tuple[str, object, object]] = [("layers_from_init", False, True)]
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
@@ -38,49 +49,67 @@ class RunFolder:
         self.log = path / "log.jsonl"
         self._settings = path / "run.json"
 
+    def as_begun(self, recipe: Recipe) -> Recipe:
+        """A run keeps the values that its bundled recipe had when it began."""
+        if not self._settings.exists():
+            return recipe
+        stored, fields = self.settings(), recipe.model_dump(mode="json")
+        for name, then, now in _SUPERSEDED:
+            if (stored.get(name, then), fields.get(name)) == (then, now):
+                fields[name] = then
+        return validated(fields, self.path)
+
+    def clips(self, data: Path) -> list[Clip]:
+        """A run of format 1 goes on with each folder as a speaker, whatever the layout."""
+        first = self._settings.exists() and self.settings()["format"] == 1
+        if not first or table_of(data) or not data.is_dir():
+            return read_clips(data)
+        names = (name for _, name in folders.gather([data], _FIRST_SUFFIXES.split()).pairs)
+        return [Clip(data, name.as_posix(), name.parent.as_posix()) for name in names]
+
     def check(self, settings: Mapping[str, Any]) -> None:
         """Refuses a folder that holds anything but a run with these settings."""
         if not self._settings.exists():
-            files.require_empty(self.path, "a training run")
+            writing.require_empty(self.path, "a training run")
             return
-        stored = self.settings()
-        if stored.pop("format", None) != RUN_FORMAT:
-            raise InputError(f"{self.path} is from a newer release. Upgrade wavlm2audio.")
-        if changes := list(_changes(stored, settings)):
+        stored = {"converter": None} | self.settings()
+        wanted = {"converter": None} | {k: v for k, v in settings.items() if k not in _FREE}
+        if changes := list(_changes(stored, wanted)):
             raise InputError(
                 f"{self.path} holds a run with other settings: {'; '.join(changes)}. "
                 f"Choose another folder. To go on from its weights, add --init {self.model}."
             )
 
     def settings(self) -> dict[str, Any]:
-        try:
-            return dict(json.loads(self._settings.read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{self._settings} is damaged: {error}") from error
+        with reading(self._settings, "a run's settings"):
+            stored = dict(json.loads(self._settings.read_bytes()))
+            check_version(self.path, stored["format"], RUN_FORMAT)
+        return stored
 
     @contextmanager
     def claim(self, settings: Mapping[str, Any]) -> Iterator[None]:
-        with files.exclusive(self.path):
+        with writing.exclusive(self.path):
             self.check(settings)
             if not self._settings.exists():
                 text = json.dumps({"format": RUN_FORMAT, **settings}, indent=2)
-                files.write_text(self._settings, text + "\n")
+                writing.write_text(self._settings, text + "\n")
             yield
 
     def copy_progress(self, other: "RunFolder") -> None:
+        shutil.copytree(other.model, self.model, dirs_exist_ok=True)
         for source, target in ((other.log, self.log), (other.checkpoint, self.checkpoint)):
-            with files.atomic(target) as scratch:
+            with writing.atomic(target) as scratch:
                 shutil.copyfile(source, scratch)
 
     def save(self, state: Mapping[str, Any]) -> None:
         torch.save(state, buffer := io.BytesIO())  # On a file, it would garble a full disk's error.
-        with files.atomic(self.checkpoint, durable=True) as scratch:
+        with writing.atomic(self.checkpoint, durable=True) as scratch:
             scratch.write_bytes(buffer.getbuffer())
 
-    def load(self) -> dict[str, Any] | None:
+    def load(self) -> dict[str, Any]:
         if not self.checkpoint.exists():
-            return None
-        with reading_weights(self.checkpoint):
+            return {}
+        with reading(self.checkpoint, "a checkpoint"):
             return dict(read_tensors(self.checkpoint))
 
 

@@ -13,9 +13,9 @@ import gradio as gr
 from fastapi import FastAPI
 
 from wavlm2audio import audio
-from wavlm2audio.config import Method
 from wavlm2audio.errors import InputError
 from wavlm2audio.evaluation.listening import SECONDS
+from wavlm2audio.settings import Method
 from wavlm2audio.web.local import local_app
 from wavlm2audio.web.studio import MAX_MEGABYTES, MAX_MINUTES, Result, Studio
 

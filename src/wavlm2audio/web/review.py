@@ -9,8 +9,9 @@ from typing import Any, Literal
 from fastapi import FastAPI, HTTPException, Response
 from fastapi.responses import FileResponse, HTMLResponse
 
-from wavlm2audio import audio, pages
+from wavlm2audio import audio
 from wavlm2audio.corpus.review import Review
+from wavlm2audio.reports import pages
 from wavlm2audio.web.local import local_app
 
 # A clip's number means another file in another corpus.

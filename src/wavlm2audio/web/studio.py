@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from wavlm2audio import audio, pages
-from wavlm2audio.audio import RATE, Samples
-from wavlm2audio.config import Method, Precision
+from wavlm2audio import audio
 from wavlm2audio.conversion.converter import Converter
 from wavlm2audio.conversion.voice import Voice
+from wavlm2audio.dsp.waveform import RATE, Samples
 from wavlm2audio.errors import InputError
 from wavlm2audio.evaluation import listening
 from wavlm2audio.evaluation.measures import (
@@ -22,11 +21,15 @@ from wavlm2audio.evaluation.measures import (
     read_limited,
     score,
 )
+from wavlm2audio.extras import installed
+from wavlm2audio.reports import pages
+from wavlm2audio.settings import Method, Precision
 from wavlm2audio.vocoder import Vocoder
 
 MAX_MEGABYTES, MAX_MINUTES = 100, 10
-_RECONSTRUCTION = ("pesq", "stoi", "f0_corr", "dnsmos")
-_CONVERSION = ("target_similarity", "similarity", "f0_corr", "dnsmos")
+# PESQ and similarity need a compiler to install, so they come with the evaluate extra alone.
+_RECONSTRUCTION = ("pesq",) * installed("pesq") + ("stoi", "f0_corr", "dnsmos")
+_CONVERSION = ("target_similarity", "similarity") * installed("resemblyzer") + ("f0_corr", "dnsmos")
 # Beside a "wanted voice", the measure's own label would be read as similarity to that.
 _LABELS = MEASURES | {
     "similarity": replace(MEASURES["similarity"], label="Similarity to the original")

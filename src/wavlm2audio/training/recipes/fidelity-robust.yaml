@@ -6,13 +6,13 @@ unmix_stages: 2
 losses: {ripple: 0.4, adversarial: 0.006, feature_matching: 0.04}
 output_losses_from: 0.55
 discriminators: [spectrogram]
-warmup_steps: 8100
+warmup_steps: 5000
 discriminator_warmup_steps: 100
 
-steps: 9000
+steps: 5500
 hours: null
 cache_gigabytes: 0
 degraded: 0.5
 learning_rate: 1.5e-3
 discriminator_learning_rate: 1.5e-3
-validate_every: 1000
+validate_every: 1100

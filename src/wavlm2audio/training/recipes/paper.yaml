@@ -1,6 +1,7 @@
 # WavLM2Audio as published. The batch is for each process, and the authors ran four.
 encoder: microsoft/wavlm-base-plus
 layers: "last:9"
+layers_from_init: true  # The authors' checkpoint fuses all 13.
 model:
   fusion: learned
   adapter: {kind: dilated, width: 256, kernel: 3, dilations: [1, 2, 4, 8]}

@@ -1,0 +1,142 @@
+"""reconstruct, encode, decode and export."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from wavlm2audio import extras
+from wavlm2audio.cli.loading import loading
+from wavlm2audio.cli.options import (
+    Device,
+    EncoderCopy,
+    Inputs,
+    Model,
+    Output,
+    Overwrite,
+    Precision,
+    Protocol,
+    Track,
+    Tune,
+)
+
+if TYPE_CHECKING:
+    from wavlm2audio import Vocoder
+    from wavlm2audio.cli.batch import Watch
+
+app = typer.Typer()
+
+
+def _load(model: str, *, encodes: bool = True, **options: Any) -> "Vocoder":
+    with loading():
+        from wavlm2audio import Vocoder
+
+        vocoder = Vocoder.load(model, **options)
+        if encodes:
+            vocoder.load_encoder()
+    return vocoder
+
+
+@app.command(
+    epilog="Examples:\n\nwavlm2audio reconstruct speech.mp3 -o rebuilt.wav\n\n"
+    "wavlm2audio reconstruct clips/ -o rebuilt/ --model latent"
+)
+def reconstruct(
+    inputs: Inputs,
+    output: Output,
+    model: Model = "fidelity",
+    protocol: Protocol = "default",
+    track: Track = None,
+    overwrite: Overwrite = False,
+    encoder: EncoderCopy = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    tune: Tune = True,
+) -> None:
+    """Rebuild speech from its features."""
+    from wavlm2audio import audio
+    from wavlm2audio.cli.batch import each_file
+    from wavlm2audio.storage import audio_writer, folders
+
+    plan = folders.plan(inputs, output, reads=audio.SUFFIXES, writes=list(audio.FORMATS))
+    vocoder = _load(model, device=device, precision=precision, encoder=encoder, tune=tune)
+
+    def job(source: Path, scratch: Path, target: Path, watch: "Watch") -> None:
+        blocks = watch(audio.stream(source, rate=vocoder.input_rate, track=track))
+        made = vocoder.reconstruct_stream(blocks, protocol=protocol)
+        audio_writer.encode(scratch, made, target.suffix, vocoder.sample_rate)
+
+    each_file(plan, job, vocoder, "Reconstructing", protocol, track, overwrite=overwrite)
+
+
+@app.command(
+    epilog="Examples:\n\nwavlm2audio encode speech.wav -o speech.safetensors\n\n"
+    "wavlm2audio encode speech.wav -o bare.npy\n\nwavlm2audio encode clips/ -o features/"
+)
+def encode(
+    inputs: Inputs,
+    output: Output,
+    model: Model = "fidelity",
+    bare: Annotated[bool, typer.Option("--bare", help="Write a folder's files as .npy.")] = False,
+    track: Track = None,
+    overwrite: Overwrite = False,
+    encoder: EncoderCopy = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    tune: Tune = True,
+) -> None:
+    """Write the features of speech, at 50 frames a second."""
+    from wavlm2audio import audio
+    from wavlm2audio.cli.batch import each_file
+    from wavlm2audio.storage import feature_files, folders
+
+    writes = [".npy"] if bare else feature_files.SUFFIXES
+    plan = folders.plan(inputs, output, reads=audio.SUFFIXES, writes=writes)
+    vocoder = _load(model, device=device, precision=precision, encoder=encoder, tune=tune)
+
+    def job(source: Path, scratch: Path, target: Path, watch: "Watch") -> None:
+        blocks = watch(audio.stream(source, rate=vocoder.input_rate, track=track))
+        feature_files.write(scratch, vocoder.encode_stream(blocks), target)
+
+    each_file(plan, job, vocoder, "Encoding", track, overwrite=overwrite)
+
+
+@app.command(
+    epilog="Examples:\n\nwavlm2audio decode speech.safetensors -o speech.wav\n\n"
+    "wavlm2audio decode predicted/ -o audio/ --model latent"
+)
+def decode(
+    inputs: Inputs,
+    output: Output,
+    model: Model = "fidelity",
+    overwrite: Overwrite = False,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    tune: Tune = True,
+) -> None:
+    """Turn feature files, bare arrays or stacks of hidden states into speech."""
+    from wavlm2audio import audio
+    from wavlm2audio.cli.batch import each_file
+    from wavlm2audio.storage import audio_writer, feature_files, folders
+
+    plan = folders.plan(inputs, output, reads=feature_files.SUFFIXES, writes=list(audio.FORMATS))
+    vocoder = _load(model, encodes=False, device=device, precision=precision, tune=tune)
+
+    def job(source: Path, scratch: Path, target: Path, watch: "Watch") -> None:
+        made = watch(vocoder.decode_stream(source))
+        audio_writer.encode(scratch, made, target.suffix, vocoder.sample_rate)
+
+    each_file(plan, job, vocoder, "Decoding", overwrite=overwrite)
+
+
+@app.command(epilog="Example: wavlm2audio export fidelity -o onnx/")
+def export(
+    model: Annotated[str, typer.Argument(help="Anything that --model takes.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A folder for the two files.")],
+    encoder: EncoderCopy = None,
+) -> None:
+    """Write a model's encoder and decoder as ONNX, for any length."""
+    extras.require("export")
+    from wavlm2audio.inference.export import export_onnx
+
+    export_onnx(_load(model, device="cpu", encoder=encoder).module, output)

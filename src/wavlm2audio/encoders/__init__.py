@@ -1,0 +1,1 @@
+"""Frozen networks that turn audio into hidden states."""

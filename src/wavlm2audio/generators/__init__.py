@@ -1,0 +1,1 @@
+"""Networks that turn features into audio, each with its own losses."""

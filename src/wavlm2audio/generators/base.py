@@ -1,0 +1,36 @@
+"""What a model, and its training, need of a generator."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+Losses = dict[str, Tensor]
+
+
+class Generator(nn.Module, ABC):
+    LOSSES: ClassVar[tuple[str, ...]] = ()  # The names of its own.
+
+    @abstractmethod
+    def forward(self, features: Tensor, frames: Tensor | None = None) -> Tensor:
+        """(batch, frames, inputs) to (batch, samples) at the reference level.
+
+        There are hop samples for each frame, and may be a few more at the end.
+        """
+
+    def losses(
+        self, features: Tensor, target: Tensor, gains: Tensor
+    ) -> tuple[Losses, Callable[[], Tensor]]:
+        """Its own losses, and a way to make the audio for any others.
+
+        Its output is multiplied by the (batch, 1) gains, as the target has been.
+        """
+        audio = self(features)[:, : target.shape[1]] * gains
+        return {}, lambda: audio
+
+    def standardise(self, frames: Tensor, strength: float) -> None:
+        """Fits whatever it sets from a sample of its (frames, inputs) before training."""
+
+    def parametrise(self) -> None:
+        """Gives its weights the form in which they train best. Saving undoes it."""

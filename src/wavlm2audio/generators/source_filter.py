@@ -1,0 +1,131 @@
+"""Speech as pulses and noise through a predicted filter, for features that have lost the phase.
+
+The network shapes only the envelope. The harmonics come from a pitch contour, so they stay sharp
+where frames have been averaged.
+"""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from wavlm2audio.dsp import pitch, spectrum
+from wavlm2audio.dsp.levels import REFERENCE
+from wavlm2audio.dsp.waveform import RATE
+from wavlm2audio.generators.spectral import NOISE_FRAMES
+from wavlm2audio.nn.blocks import SMALL, Stack
+from wavlm2audio.nn.layers import Linear
+
+_KNOTS = 96, 12  # Of the envelope, and of the share of it that is periodic.
+_TONES = 8
+
+
+class Filter(NamedTuple):
+    log_envelope: Tensor  # (batch, steps, bins), of audio whose RMS is 1.
+    periodic: Tensor  # (batch, steps, bins): the share of the power that the pulses carry.
+    pulses: Tensor  # (batch, steps, bins, 2), with a mean power of 1.
+
+    @property
+    def log_magnitude(self) -> Tensor:
+        """What `SourceFilter.render` gives on average."""
+        mix = self.periodic * spectrum.power(self.pulses) + (1 - self.periodic)
+        return self.log_envelope + (mix + 1e-6).log() / 2
+
+
+@cache
+def _spread(knots: int) -> np.ndarray:
+    """(knots, bins): interpolates between knots that are closer at low frequencies."""
+    scale = np.log(np.linspace(0, RATE / 2, spectrum.BINS) + 1000)
+    places = np.linspace(scale[0], scale[-1], knots)
+    return np.stack([np.interp(scale, places, row) for row in np.eye(knots)]).astype(np.float32)
+
+
+@cache
+def envelope_axes() -> np.ndarray:
+    """(bins, knots): an orthonormal basis of the envelopes that can be predicted."""
+    return np.linalg.qr(_spread(_KNOTS[0]).T)[0]
+
+
+@cache
+def _minimum_phase() -> np.ndarray:
+    """(bins, bins): from a log-magnitude to the phase of the causal filter that has it."""
+    cepstra = np.fft.irfft(np.eye(spectrum.BINS))[:, : spectrum.SIZE // 2]
+    return (2 * np.fft.rfft(cepstra, spectrum.SIZE).imag).astype(np.float32)
+
+
+@cache
+def _noise() -> np.ndarray:
+    """This generator's stream never changes."""
+    return (
+        np.random.RandomState(0).standard_normal(2 * NOISE_FRAMES * pitch.STEP).astype(np.float32)
+    )
+
+
+def _constant(array: np.ndarray, like: Tensor) -> Tensor:
+    return torch.from_numpy(array).to(like.device)
+
+
+def _unit_spectrum(source: Tensor) -> Tensor:
+    return spectrum.analyse(source, pitch.STEP) / math.sqrt(spectrum.WINDOW_POWER)
+
+
+def cycles(contour: Tensor) -> tuple[Tensor, Tensor]:
+    """At each sample, the period in samples and the number of periods so far."""
+    octaves = functional.interpolate(contour[:, None, :, 0], scale_factor=pitch.STEP, mode="linear")
+    period = RATE / pitch.hertz(octaves[:, 0])
+    exact = torch.float32 if contour.is_mps else torch.float64
+    return period, period.to(exact).reciprocal().cumsum(-1)
+
+
+def pulses(period: Tensor, turns: Tensor) -> Tensor:
+    angle = math.pi * ((turns - turns.round()).float() * period).abs() + 1e-6
+    return _unit_spectrum((angle.sin() / angle - 1 / period) * period.sqrt())
+
+
+class SourceFilter(nn.Module):
+    def __init__(self, inputs: int, *, width: int, blocks: int) -> None:
+        super().__init__()
+        self.entry, self.tones = Linear(inputs, width), Linear(2 * (2 * _TONES + 1), width)
+        self.frames, self.split = Stack(width, blocks), Linear(width, 2 * (fine := width * 5 // 8))
+        self.steps, self.norm = Stack(fine, 1), nn.LayerNorm(fine)
+        self.exit = Linear(fine, sum(_KNOTS), gain=SMALL)
+
+    def envelope(self, features: Tensor, contour: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-envelope, and the logit of its periodic share."""
+        batch, frames, _ = features.shape
+        octaves, voicing = contour[..., :1], contour[..., 1:]
+        angles = octaves * torch.arange(1, _TONES + 1, device=contour.device)
+        tones = torch.cat([voicing * angles.sin(), voicing * angles.cos(), 4 * voicing - 2], -1)
+        x = self.entry(features).float() + self.tones(tones.reshape(batch, frames, -1))
+        x = self.steps(self.split(self.frames(x)).float().reshape(batch, 2 * frames, -1))
+        envelope, periodic = self.exit(self.norm(x)).float().split(_KNOTS, -1)
+        with torch.autocast(x.device.type, enabled=False):
+            envelope, periodic = (
+                knots @ _constant(_spread(knots.shape[-1]), x) for knots in (envelope, periodic)
+            )
+            return (2 * envelope).clamp(max=7), 2 * periodic + 5 * voicing - 3
+
+    def predict(self, features: Tensor, contour: Tensor) -> Filter:
+        envelope, periodic = self.envelope(features, contour)
+        return Filter(envelope, periodic.sigmoid(), pulses(*cycles(contour)))
+
+    def render(self, shape: Filter) -> Tensor:
+        envelope, periodic, source = shape
+        with torch.autocast(envelope.device.type, enabled=False):
+            places = torch.arange(envelope.shape[1] * pitch.STEP, device=envelope.device)
+            noise = _unit_spectrum(_constant(_noise(), envelope)[places % len(_noise())][None])
+            angle = envelope.detach() @ _constant(_minimum_phase(), envelope)
+            (real, imaginary), cos, sin = source.unbind(-1), angle.cos(), angle.sin()
+            delayed = torch.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], -1)
+            gain = envelope.exp()
+            mix = spectrum.scaled(delayed, gain * (periodic + 1e-6).sqrt())
+            mix = mix + spectrum.scaled(noise, gain * (1 - periodic + 1e-6).sqrt())
+            return spectrum.Inverse(mix, pitch.STEP)(mix) * REFERENCE
+
+    def forward(self, features: Tensor, contour: Tensor) -> Tensor:
+        """(batch, frames, inputs) and its contour to (batch, 320 frames)."""
+        return self.render(self.predict(features, contour))

@@ -1,0 +1,133 @@
+"""The fast generator: convolutional blocks near the frame rate, then an inverse STFT.
+
+Low layers keep the waveform's phase below about 1 kHz. The trunk recovers that band as a rough
+waveform, whose harmonics then guide the magnitudes, and whose phase starts Griffin-Lim.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from wavlm2audio.dsp import spectrum
+from wavlm2audio.dsp.levels import REFERENCE
+from wavlm2audio.dsp.padding import stretched, widened
+from wavlm2audio.generators import losses
+from wavlm2audio.generators.base import Generator, Losses
+from wavlm2audio.generators.losses import COMPRESSION
+from wavlm2audio.generators.postfilter import sharpen
+from wavlm2audio.nn.blocks import SMALL, Stack
+from wavlm2audio.nn.layers import Linear, Norm
+from wavlm2audio.nn.regression import whitener
+
+LOW_BINS = 40
+# The distance between chunks, so that two of them start from the same phase where they overlap.
+NOISE_FRAMES = 468
+_TRAINING_ITERATIONS = 4
+
+
+class Prediction(NamedTuple):
+    log_magnitude: Tensor  # (batch, steps, bins), of audio whose RMS is 1. A frame is two steps.
+    low_band: Tensor  # (batch, steps, LOW_BINS, 2), with its magnitude raised to COMPRESSION.
+
+
+def _full_band(low_band: Tensor) -> Tensor:
+    return functional.pad(low_band, (0, 0, 0, spectrum.BINS - LOW_BINS))
+
+
+class SpectralGenerator(Generator):
+    LOSSES = "magnitude", "bands", "loudness", "phase", "ripple"
+
+    mean: Tensor
+    whitener: Tensor
+    noise: Tensor  # Starts the phase wherever none is predicted.
+
+    def __init__(
+        self,
+        inputs: int,
+        hop: int,
+        *,
+        widths: Sequence[int],
+        blocks: Sequence[int],
+        head_blocks: int,
+        iterations: int,
+        sharpening: float,
+    ) -> None:
+        """Each width after the first doubles the rate."""
+        super().__init__()
+        self.step, self.iterations, self.sharpening = hop // 2, iterations, sharpening
+        self.register_buffer("mean", torch.zeros(inputs))
+        self.register_buffer("whitener", torch.zeros(inputs, inputs))
+        # This generator's stream never changes.
+        noise = np.random.RandomState(0).standard_normal((2 * NOISE_FRAMES, spectrum.BINS, 2))
+        self.register_buffer("noise", torch.from_numpy(0.02 * noise).float(), persistent=False)
+        self.entry = Linear(inputs, widths[0])
+        self.stages = nn.ModuleList(map(Stack, widths, blocks))
+        self.splits = nn.ModuleList(Linear(a, 2 * b) for a, b in pairwise(widths))
+        self.norm = Norm(widths[-1])
+        self.head_width = widths[-1] * 2 ** len(widths) // 4
+        self.low_band = Linear(self.head_width, 2 * LOW_BINS, gain=SMALL)
+        self.harmonics = Linear(2 * LOW_BINS, self.head_width)
+        self.head = Stack(self.head_width, head_blocks)
+        self.magnitude = Linear(self.head_width, spectrum.BINS, gain=SMALL)
+
+    @torch.no_grad()
+    def standardise(self, frames: Tensor, strength: float) -> None:
+        self.mean.copy_(frames.mean(0))
+        self.whitener.copy_(whitener(frames, strength=strength, floor=0.01))
+
+    def predict(
+        self, features: Tensor, frames: Tensor | None = None, *, detached: bool = False
+    ) -> Prediction:
+        """`detached` keeps the magnitudes' gradient out of the low band, as training does."""
+        batch, steps = features.shape[0], stretched(frames, 2)
+        white = functional.linear((features - self.mean).to(self.whitener.dtype), self.whitener)
+        x = self.stages[0](self.entry(white), frames)
+        for index, split in enumerate(self.splits, 1):
+            x = split(x).reshape(batch, 2 * x.shape[1], -1)
+            x = self.stages[index](x, stretched(frames, 2**index))
+        x = self.norm(x).reshape(batch, -1, self.head_width)
+        low_band = torch.unflatten(widened(self.low_band(x)), -1, (LOW_BINS, 2))
+        guide = self._harmonics(low_band.detach() if detached else low_band, steps)
+        x = self.head(x + self.harmonics(guide), steps)
+        return Prediction(widened(self.magnitude(x)).clamp(max=7), low_band)
+
+    def _harmonics(self, low_band: Tensor, steps: Tensor | None) -> Tensor:
+        """The rough waveform's spectrum, and its rectified copy's, which has every harmonic."""
+        strength = (spectrum.power(low_band) + 1e-6).sqrt()
+        inverse = spectrum.Inverse(low_band, self.step, steps)
+        rough = inverse(_full_band(spectrum.scaled(low_band, strength)))
+        rectified = spectrum.power(spectrum.analyse(rough.abs(), self.step)[:, :, :LOW_BINS])
+        return torch.cat([strength, (rectified + 1e-8) ** (COMPRESSION / 2)], -1)
+
+    def synthesise(self, made: Prediction, iterations: int, frames: Tensor | None = None) -> Tensor:
+        places = torch.arange(made.low_band.shape[1], device=self.noise.device) % len(self.noise)
+        start = _full_band(made.low_band) + self.noise[places]
+        inverse = spectrum.Inverse(start, self.step, stretched(frames, 2))
+        audio = spectrum.griffin_lim(made.log_magnitude.exp(), start, iterations, inverse)
+        return audio * REFERENCE
+
+    def forward(self, features: Tensor, frames: Tensor | None = None) -> Tensor:
+        log_magnitude, low_band = self.predict(features, frames)
+        if self.sharpening:
+            log_magnitude = sharpen(log_magnitude, self.sharpening)
+        return self.synthesise(Prediction(log_magnitude, low_band), self.iterations, frames)
+
+    def losses(
+        self, features: Tensor, target: Tensor, gains: Tensor
+    ) -> tuple[Losses, Callable[[], Tensor]]:
+        log_magnitude, low_band = self.predict(features, detached=True)
+        with torch.autocast(target.device.type, enabled=False):
+            made = Prediction(
+                log_magnitude + gains[..., None].log(),
+                low_band * gains[..., None, None] ** COMPRESSION,
+            )
+            wanted = losses.target_spectrum(target, self.step)
+            terms = losses.magnitude_losses(made.log_magnitude, wanted)
+            terms["phase"] = losses.phase_loss(made.low_band, wanted)
+            terms["ripple"] = losses.ripple_loss(made.log_magnitude, wanted)
+        return terms, lambda: self.synthesise(made, _TRAINING_ITERATIONS)

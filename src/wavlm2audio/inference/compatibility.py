@@ -1,0 +1,91 @@
+"""Refuses features that a model would turn into noise."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from wavlm2audio.dsp.waveform import BATCH
+from wavlm2audio.errors import InputError
+from wavlm2audio.inference.chunks import Block
+from wavlm2audio.model.config import EncoderConfig, Origin
+from wavlm2audio.model.fusion import Statistics
+
+_FIT = "wavlm2audio fit --encoder THEIR_ENCODER --layers THEIR_LAYERS --data DIR -o MODEL"
+_WEIGHT_TOLERANCE = 0.02
+# Noise in predicted features moves the frames but not their mean, and a steady sound moves both
+# alike. Only another layer moves the mean and scatters the frames around it as well.
+_FRAME_LIMIT = 6.0
+_MEAN_LIMIT, _SCATTER_LIMIT = 0.4, 1.6
+# A neighbouring layer moves the mean little, but along axes on which no speaker or room does.
+_NEAR_SCATTER_LIMIT, _NARROW_LIMIT, _NARROW_RATIO = 1.4, 0.1, 2.2
+
+
+def check_origin(found: Origin, wanted: Origin) -> None:
+    theirs, ours = found.encoder, wanted.encoder
+    if (theirs.fingerprint, theirs.layers) != (ours.fingerprint, ours.layers):
+        other = " with other weights" if str(theirs) == str(ours) else ""
+        raise InputError(
+            f"The features are from {theirs}, and the model reads {ours}{other}. "
+            f"Choose the model that encoded them, or make one: {theirs.fit_command()}"
+        )
+    if np.abs(np.subtract(found.weights, wanted.weights)).sum() > _WEIGHT_TOLERANCE:
+        raise InputError(
+            f"The features were fused with the weights {np.round(found.weights, 3).tolist()}, "
+            f"and the model uses {np.round(wanted.weights, 3).tolist()}. "
+            "Choose the model that encoded them, or encode the audio again."
+        )
+
+
+def as_frames_or_stack(array: NDArray[Any], encoder: EncoderConfig) -> NDArray[Any]:
+    """(frames, width) or (layers, frames, width), without transformers' batch axis of one."""
+    shape, states = array.shape, encoder.depth + 1
+    if not array.size:
+        raise InputError(f"The array is shaped {shape}, and has no frames.")
+    if array.dtype.kind != "f":
+        raise InputError(f"Features must be floating-point numbers, not {array.dtype}.")
+    expected = (
+        f"The array is shaped {shape}. The model reads {encoder}, as "
+        f"(frames, {encoder.width}) or ({states}, frames, {encoder.width})."
+    )
+    if array.ndim < 2 or shape[-1] != encoder.width:
+        transposed = array.ndim >= 2 and shape[-2] == encoder.width
+        advice = "Transpose it." if transposed else f"For another encoder, make a model: {_FIT}"
+        raise InputError(f"{expected} {advice}")
+    array = array[tuple(0 if size == 1 else slice(None) for size in shape[:-2])]
+    if array.shape[:-2] not in ((), (states,)):
+        raise InputError(f"{expected} It looks like a batch. {BATCH}")
+    return array
+
+
+def check_layers(stack: NDArray[Any]) -> None:
+    """Each hidden state is the last one plus a little, where a batch's clips are unrelated."""
+    centred = stack - stack.mean(1, keepdims=True, dtype=np.float32)
+    sizes = np.linalg.norm(centred, axis=(1, 2)) + 1e-20
+    cosines = np.einsum("ltw,ltw->l", centred[1:], centred[:-1]) / (sizes[1:] * sizes[:-1])
+    if stack.shape[1] > 4 and not 0.4 < np.median(cosines) < 0.9999:
+        raise InputError(
+            f"The array is shaped like {len(stack)} hidden states, but they do not follow from "
+            f"one another, so it looks like a batch of clips. {BATCH}"
+        )
+
+
+def as_frames(values: Block, encoder: EncoderConfig) -> Block:
+    if values.shape[1] != encoder.width:
+        raise InputError(f"The features have {values.shape[1]} values, not {encoder.width}.")
+    return values
+
+
+def check_statistics(frames: Block, statistics: Statistics, encoder: EncoderConfig) -> None:
+    mean, typical = statistics.distances(torch.tensor(frames))
+    shifted = mean > _MEAN_LIMIT and typical - mean > _SCATTER_LIMIT
+    if not shifted and typical - mean > _NEAR_SCATTER_LIMIT and len(frames) > 1:
+        wide, narrow = statistics.shifts(torch.tensor(frames))
+        shifted = narrow > max(_NARROW_LIMIT, _NARROW_RATIO * wide)
+    if shifted or typical > _FRAME_LIMIT or not np.ptp(frames):
+        raise InputError(
+            f"The array is not from {encoder}, which the model reads: it looks like another "
+            f"encoder or layer (its frames are at distance {typical:.1f}, and its own near 1). "
+            f"Make a model for it: {_FIT}"
+        )

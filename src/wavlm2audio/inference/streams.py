@@ -1,0 +1,78 @@
+"""Runs a module over streams of any length, one chunk at a time."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from torch import Tensor
+
+from wavlm2audio.dsp.levels import SILENCE
+from wavlm2audio.dsp.waveform import Samples, within_scale
+from wavlm2audio.errors import InputError
+from wavlm2audio.inference import chunks
+from wavlm2audio.inference.batching import Batcher
+from wavlm2audio.inference.chunks import Block
+from wavlm2audio.inference.runtime import Runtime
+from wavlm2audio.model.config import CHUNKS, Chunking
+from wavlm2audio.model.module import VocoderModule
+
+_MAX_STEP = 8
+
+
+class Streams:
+    """Features travel as rows that end in 1 / loudness, so that both are cut and faded together.
+
+    Features describe audio times that factor. Fading the loudness itself would lend a loud
+    chunk's gain to its quiet neighbour's noise.
+    """
+
+    def __init__(self, module: VocoderModule, runtime: Runtime) -> None:
+        self.module = runtime.prepared(module)
+        self.rates = rates = module.rates
+        self.rebuilder = Batcher(self.module, rates.output_samples, runtime)
+        self.as_published = Batcher(self.module.as_published, rates.output_samples, runtime)
+        self._encoder = Batcher(self._rows, lambda n: -(-n // rates.input_hop), runtime)
+        self._decoders = [
+            Batcher(partial(self._audio, whole=whole), lambda n: n * rates.output_hop, runtime)
+            for whole in (False, True)
+        ]
+
+    def _rows(self, audio: Tensor, lengths: Tensor | None) -> Tensor:
+        features = self.module.encode(audio, lengths)[0]
+        factors = 1 / self.module.loudness(audio, lengths)
+        return torch.cat([features, factors[:, None, None].expand(*features.shape[:2], 1)], -1)
+
+    def _audio(self, rows: Tensor, frames: Tensor | None, *, whole: bool) -> Tensor:
+        audio = self.module.decode(rows[..., :-1], frames)
+        return self.module.at_loudness(audio, 1 / rows[..., -1], frames, whole=whole)
+
+    def reconstruct(
+        self, blocks: Iterable[Samples], network: Batcher, chunking: Chunking
+    ) -> Iterator[Samples]:
+        """Cross-fades waveforms, which measures better than decoding cross-faded features."""
+        parts = map(within_scale, chunks.split(blocks, chunking, self.rates.input))
+        return chunks.join(network.map(parts), chunking, self.rates.output)
+
+    def encode(self, blocks: Iterable[Samples]) -> Iterator[tuple[Block, Block]]:
+        """Features and each frame's loudness, cross-faded where chunks meet."""
+        parts = map(within_scale, chunks.split(blocks, CHUNKS, self.rates.input))
+        reach = max(0, CHUNKS.at(self.rates.frames)[2] - 2)
+        for rows in chunks.join(self._encoder.map(parts), CHUNKS, self.rates.frames):
+            # The gain stays low beside a far quieter chunk, whose noise the decoder smears.
+            nearby = sliding_window_view(np.pad(rows[:, -1], reach), 2 * reach + 1).max(1)
+            yield rows[:, :-1], np.reciprocal(np.maximum(rows[:, -1], nearby / _MAX_STEP))
+
+    def decode(self, parts: Iterable[tuple[Block, Block]], *, whole: bool) -> Iterator[Samples]:
+        """`whole` features are uncut, so they still form the chunks whose loudness they carry."""
+        rows = chunks.split((_packed(*part) for part in parts), CHUNKS, self.rates.frames)
+        return chunks.join(self._decoders[whole].map(rows), CHUNKS, self.rates.output)
+
+
+def _packed(values: Block, levels: Block) -> Block:
+    rows = np.empty((len(values), values.shape[1] + 1), np.float32)
+    rows[:, :-1], rows[:, -1] = values, 1 / np.maximum(levels, SILENCE)
+    if not np.isfinite(rows).all():
+        raise InputError("Some feature values are NaN or infinite.")
+    return rows

@@ -1,0 +1,1 @@
+"""A model's configuration, its fusion and adapters, and the module that joins them."""

@@ -1,0 +1,1 @@
+"""The checkpoint and the inference protocol of WavLM2Audio's authors."""

@@ -1,0 +1,1 @@
+"""Each kind of file, the hub, and writing without harm."""

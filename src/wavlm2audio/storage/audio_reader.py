@@ -1,0 +1,223 @@
+"""Reads audio files, through FFmpeg."""
+
+import itertools
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+import numpy as np
+import soxr
+from av.audio.stream import AudioStream
+from av.container import InputContainer
+
+from wavlm2audio.dsp.waveform import RATE, Samples, checked, mix_weights, to_mono
+from wavlm2audio.errors import InputError
+from wavlm2audio.storage import truncation
+
+log = logging.getLogger(__name__)
+
+# What is read from a folder. A file that is named is read whatever it ends in.
+SUFFIXES = frozenset(
+    f".{name}"
+    for names in (
+        "wav wave w64 rf64 bwf aif aiff aifc au snd caf sph nist ircam voc flac wv ape tta tak shn",
+        "mp3 mp2 mp1 mpa mpga ogg oga opus spx aac adts m4a m4b m4r ac3 eac3 dts mpc wma weba mka",
+        "amr awb gsm g722 dss qcp oma ra dsf dff mp4 m4v mov qt 3gp 3g2 3ga mkv webm avi wmv asf",
+        "flv f4v f4a ts mts m2ts mpg mpeg vob ogv ogx mxf nut rm rmvb dv wtv",
+    )
+    for name in names.split()
+)
+_BLOCK = 1 << 18
+_AUDIBLE_LOSS = 0.015
+_TAGS = b"ID3", b"TAG", b"APETAGEX"
+
+
+class AudioError(InputError):
+    """A file cannot be read as audio."""
+
+    def __init__(self, path: Path | str, reason: str) -> None:
+        super().__init__(path, reason)
+        self.path, self.reason = path, reason
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.reason}"
+
+
+@contextmanager
+def _opened(path: Path, track: int | None) -> Iterator[tuple[InputContainer, AudioStream]]:
+    if not path.is_file():
+        raise AudioError(path, "there is no such file")
+    if path.stat().st_size == 0:
+        raise AudioError(path, "the file is empty")
+    try:
+        with (
+            path.open("rb") as file,
+            av.open(file, "r", options=truncation.NO_OTHER_FILES) as container,
+        ):
+            if not (tracks := container.streams.audio):
+                raise AudioError(path, "the file holds no audio")
+            if track is not None and not 1 <= track <= len(tracks):
+                raise AudioError(path, f"its audio tracks are 1 to {len(tracks)}, not {track}")
+            default = [t for t in tracks if t.disposition & av.stream.Disposition.default]
+            stream = tracks[track - 1] if track else (default or tracks)[0]
+            if stream.codec_context is None:
+                raise AudioError(path, "FFmpeg has no decoder for its audio")
+            yield container, stream
+    except AudioError:
+        raise
+    except InputError as error:
+        raise AudioError(path, str(error)) from error
+    except (av.FFmpegError, OSError) as error:
+        cause = (
+            "it cannot be read" if isinstance(error, PermissionError) else "not audio, or damaged"
+        )
+        raise AudioError(path, f"{cause} ({error.strerror})") from error
+
+
+def duration(path: Path, track: int | None = None) -> float:
+    """Seconds, from the header if it says. A browser's WebM does not."""
+    with _opened(path, track) as opened:
+        declared = truncation.declared_seconds(*opened)
+    return declared or sum(x.shape[1] / rate for x, rate in native_blocks(path, track=track))
+
+
+class _Decoder:
+    """Decodes what FFmpeg can, as its own command does, and keeps count of the rest."""
+
+    def __init__(self, container: InputContainer, stream: AudioStream) -> None:
+        self.container, self.stream = container, stream
+        self.found = self.skipped = self.span = self.others_end = 0.0
+        self.ended_badly = False
+
+    def frames(self) -> Iterator[av.AudioFrame]:
+        first = None
+        # With no length of its own, the track is judged by how far all of them reach.
+        for packet in self._packets([self.stream] if self.stream.duration else []):
+            if packet.pts and packet.time_base and not self.stream.duration:
+                end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
+                self.others_end = max(self.others_end, end)
+            if packet.stream is not self.stream:
+                continue
+            try:
+                frames = packet.decode()
+            except av.FFmpegError:
+                self._skip(packet)
+                continue
+            self.ended_badly &= not packet.size
+            for frame in frames:
+                seconds = frame.samples / frame.rate
+                self.found += seconds
+                if (time := frame.time) is not None:
+                    first = time if first is None else first
+                    self.span = time + seconds - first
+                yield frame
+
+    def _packets(self, streams: list[AudioStream]) -> Iterator["av.Packet[AudioStream]"]:
+        try:
+            yield from self.container.demux(*streams)  # type: ignore[misc]
+        except av.InvalidDataError:
+            self.ended_badly = True
+
+    def _skip(self, packet: "av.Packet[AudioStream]") -> None:
+        self.ended_badly = True
+        if (data := bytes(packet).strip(b"\0")) and not data.startswith(_TAGS):
+            by_size = 8 * len(data) / (self.stream.codec_context.bit_rate or np.inf)
+            self.skipped += max(by_size, float((packet.duration or 0) * (packet.time_base or 0)))
+
+    def lost_seconds(self, path: Path) -> float:
+        """Raises if the file is truncated."""
+        end = max(self.found + self.skipped, self.span, self.others_end)
+        missing = truncation.missing_seconds(path, self.container, self.stream, end)
+        # A FLAC cut on purpose keeps its old header, but ends on a whole frame.
+        if missing and (self.ended_badly or self.container.format.name != "flac"):
+            raise InputError(f"the file is truncated, after {self.found:.2f} s")
+        gaps = self.span - self.found  # Clocks drift, so only large ones count.
+        return max(self.skipped, gaps if gaps > 0.05 else 0) + missing
+
+
+def native_blocks(
+    path: Path,
+    start: float = 0,
+    seconds: float | None = None,
+    *,
+    track: int | None = None,
+    warn: bool = True,
+) -> Iterator[tuple[Samples, int]]:
+    """The file as stored: (channels, samples) blocks, each with the rate that it starts at."""
+    with _opened(path, track) as (container, audio):
+        start += float((audio.start_time or 0) * (audio.time_base or 0)) if start else 0
+        if start and audio.time_base:
+            container.seek(int(start / audio.time_base), stream=audio)
+        decoder = _Decoder(container, audio)
+        frames = decoder.frames()
+        if start or seconds is not None:
+            frames = _part(frames, start, seconds or np.inf)
+        layout, empty = None, True
+        for _, run in itertools.groupby(frames, lambda f: (f.rate, f.layout.name, f.format.name)):
+            converter = None
+            for joined in itertools.chain(_joined(run), [None]):
+                if joined and not converter:
+                    layout = layout or (joined.layout, joined.rate)
+                    converter = av.AudioResampler("fltp", *layout)
+                for block in converter.resample(joined) if converter else ():
+                    planes = [np.frombuffer(p, np.float32, block.samples) for p in block.planes]  # type: ignore[call-overload]
+                    empty = False
+                    yield checked(np.stack(planes), block.rate), block.rate
+        lost = decoder.lost_seconds(path) if not start and seconds is None else 0
+        if empty:
+            raise InputError("not audio, or damaged" if decoder.skipped else "it holds no samples")
+        if warn and lost >= _AUDIBLE_LOSS:
+            log.warning("Warning: %s: %.2f s of it cannot be decoded, and is left out.", path, lost)
+
+
+def _part(frames: Iterator[av.AudioFrame], start: float, seconds: float) -> Iterator[av.AudioFrame]:
+    for frame in frames:
+        if not start or (frame.time or 0) + frame.samples / frame.rate > start:
+            yield frame
+            if (seconds := seconds - frame.samples / frame.rate) <= 0:
+                return
+
+
+def _joined(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
+    """Converting a codec's own small frames one by one would take most of the time."""
+    queue = av.AudioFifo()
+    for frame in itertools.chain(frames, [None]):
+        if frame is not None:
+            frame.pts = None
+            queue.write(frame)
+        if (frame is None or queue.samples >= _BLOCK) and (joined := queue.read()):
+            yield joined
+
+
+def stream(
+    path: Path,
+    start: float = 0,
+    seconds: float | None = None,
+    *,
+    rate: int = RATE,
+    track: int | None = None,
+) -> Iterator[Samples]:
+    """Mono blocks, in constant memory. A part is cut to the codec's nearest frames."""
+    blocks = native_blocks(path, start, seconds, track=track)
+    head = list(itertools.islice(blocks, 8))
+    first, stored = head[0]
+    weights = None
+    if len(first) > 1:  # The mix depends on the whole file, so a long one is read twice.
+        again = native_blocks(path, start, seconds, track=track, warn=False)
+        weights = mix_weights((x for x, _ in (head if len(head) < 8 else again)), stored)
+    mono = (to_mono(block, stored, weights) for block, _ in itertools.chain(head, blocks))
+    if stored == rate:
+        yield from mono
+        return
+    resampler = soxr.ResampleStream(stored, rate, 1)
+    yield from map(resampler.resample_chunk, mono)
+    yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
+def read(
+    path: Path | str, start: float = 0, seconds: float | None = None, *, track: int | None = None
+) -> Samples:
+    """A file's audio, as mono at 16 kHz. Its tracks count from 1."""
+    return np.concatenate(list(stream(Path(path), start, seconds, track=track)))

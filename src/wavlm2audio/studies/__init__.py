@@ -1,0 +1,1 @@
+"""The paper's ablations, which train models and score them."""

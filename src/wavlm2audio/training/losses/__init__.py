@@ -1,0 +1,1 @@
+"""Losses on audio, and the discriminators."""

@@ -1,0 +1,1 @@
+"""What the loop can train: a vocoder or a converter."""

@@ -1,0 +1,121 @@
+"""Training a vocoder's module, with or without discriminators."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wavlm2audio.inference.runtime import Runtime
+from wavlm2audio.model.config import parse_layers
+from wavlm2audio.storage import encoders, models
+from wavlm2audio.storage.encoders import EncoderSource
+from wavlm2audio.training.data.batches import Batch, CachedCrops, Crops
+from wavlm2audio.training.data.extractor import Extractor
+from wavlm2audio.training.data.pieces import Piece, as_pair
+from wavlm2audio.training.data.rolling import RollingCrops
+from wavlm2audio.training.data.sources import Source
+from wavlm2audio.training.losses.objective import Objective
+from wavlm2audio.training.recipe import VocoderRecipe
+from wavlm2audio.training.tasks.base import Task
+from wavlm2audio.training.tasks.initialisation import continues, new_module
+from wavlm2audio.training.tasks.validation import Validation, ValidationSet
+from wavlm2audio.vocoder import load_module
+
+_SAMPLE_FRAMES = 16_000
+_UNMIXER_FRAMES = 40_000
+
+
+class VocoderTask(Task):
+    recipe: VocoderRecipe
+
+    def __init__(
+        self, recipe: VocoderRecipe, source: EncoderSource, runtime: Runtime, resumed: Path | None
+    ) -> None:
+        self.recipe, self.runtime = recipe, runtime
+        start, depth = resumed or recipe.init, source.shape.num_hidden_layers
+        donor, layers = load_module(start) if start else None, parse_layers(recipe.layers, depth)
+        if donor and (resumed or recipe.layers_from_init) and donor.config.encoder.depth == depth:
+            layers = donor.config.encoder.layers
+        self.encoder = source.load(layers).to(runtime.device)
+        reads = encoders.describe(self.encoder, source.name, source.revision)
+        self.module = donor if resumed and donor else new_module(recipe, self.encoder, reads, donor)
+        self._continued = continues(donor, reads)
+        self.module.config = self.module.config.model_copy(update={"encoder": reads})
+        self._keeps_unmixer = (
+            self._continued and donor and donor.config.unmixer == self.module.config.unmixer
+        )
+        self._states: Tensor | None = None  # (layers, frames, width)
+        self.module.generator.parametrise()
+        self.objective = Objective("generator", self.module, recipe, runtime)
+
+    @torch.no_grad()
+    def initialise(self, pieces: Sequence[Piece], deadline: float) -> None:
+        """Fits the unmixer, on whole pieces, since the positional convolution spans 2.5 s."""
+        unmixer, mixing = self.module.unmixer, self.encoder.mixing()
+        if unmixer is None or mixing is None or self._keeps_unmixer:
+            return
+        encoder, convolved, states = self.runtime.prepared(self.encoder), [], []
+        random = np.random.default_rng(self.recipe.seed)
+        for piece in pieces:
+            audio = as_pair(piece.read(self.recipe, random))[0][None].to(self.runtime.device)
+            with self.runtime.autocast():
+                convolved.append(encoder.convolve(audio, None, aligned=True))
+                states.append(encoder.hidden_states(convolved[-1])[0])
+            frames = sum(clip.shape[1] for clip in convolved)
+            if frames >= _UNMIXER_FRAMES or time.monotonic() > deadline:
+                break
+        unmixer.fit(mixing, states, convolved)
+        self.module.statistics.fit(torch.cat(states, 1)[0])
+
+    def extractor(self) -> Extractor:
+        return Extractor(self.encoder, self.runtime, self.module.unmixer)
+
+    def crops(self, source: Source, own: Extractor) -> Crops:
+        recipe, world = self.recipe, source.world
+        if source.gigabytes <= recipe.cache_gigabytes or (
+            recipe.minutes and recipe.cache_gigabytes
+        ):
+            return CachedCrops(source.cached(), own.names, recipe)
+        return RollingCrops(source.pieces, own, recipe, world.process_index, world.num_processes)
+
+    @torch.no_grad()
+    def prepare(self, crops: Crops) -> None:
+        module = self.module
+        if self._continued and module.unmixer:
+            return
+        batches = [batch.states.to(self.runtime.device) for batch in crops.sample(_SAMPLE_FRAMES)]
+        states = torch.cat(batches, 1)
+        if not self._continued:
+            inputs = module.adapt(module.fusion(states))
+            module.generator.standardise(inputs.flatten(0, 1), self.recipe.whitening)
+        self._states = None if module.unmixer else states.flatten(1, 2)
+
+    def losses(
+        self, batch: Batch, step: int, progress: float
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        module, target = self.module, batch.audio * batch.gains
+        with self.runtime.autocast():
+            features = module.adapt(module.fusion(batch.states))
+            terms, render = module.generator.losses(features, target, batch.gains)
+        return self.objective(terms, render, target, step, progress)
+
+    def validate(self, clips: ValidationSet) -> Validation:
+        def rebuild(states: Tensor) -> Tensor:
+            with self.runtime.autocast():
+                return self.module.generate(self.module.fusion(states[:, None]))
+
+        validation, origin = clips.score(rebuild), self.module.origin
+        layers = (f"layer_{number}" for number in origin.encoder.layers)
+        validation.weights = dict(zip(layers, origin.weights, strict=True))
+        return validation
+
+    @torch.no_grad()
+    def export(self, folder: Path) -> None:
+        module = self.module
+        if self._states is not None:  # The features change as their fusion weights are learned.
+            module.statistics.fit(module.fusion(self._states))
+        half = self.recipe.half_precision_weights
+        models.save(module, module.config, folder / models.CONFIG, half=half)
