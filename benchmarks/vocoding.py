@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from benchmarks import common, peers
@@ -27,7 +26,7 @@ def _paper(baseline: peers.Baseline) -> Vocoder:
     return Vocoder(module, Runtime.choose("cpu"))
 
 
-def speed(_: Path, lengths: tuple[float, ...] = (3, 30, 600)) -> None:
+def speed(_: Path, lengths: tuple[float, ...] = (3, 30)) -> None:
     baseline = peers.Baseline()
     calls = {"baseline": baseline.reconstruct}
     for name in ("fidelity", "latent"):
@@ -39,9 +38,7 @@ def speed(_: Path, lengths: tuple[float, ...] = (3, 30, 600)) -> None:
             timed = {name: partial(call, common.speech(seconds)) for name, call in calls.items()}
             if seconds == lengths[0]:
                 common.interleaved(timed, 1)
-            if seconds > 100:
-                del timed["paper"]  # It does the same work for each chunk, and takes minutes.
-            times = common.interleaved(timed, 3 if seconds < 100 else 1)
+            times = common.interleaved(timed, 9 if seconds < 10 else 5)
             slowest = times.pop("baseline")
             ours = (f"{seconds / time:.1f} ({slowest / time:.1f})" for time in times.values())
             yield [f"{seconds} s", seconds / slowest, *ours]
@@ -68,24 +65,22 @@ def decoder(_: Path) -> None:
 
 
 def folders(scratch: Path) -> None:
-    short = common.clips(200)
+    short = common.clips(1000)
     inputs = {
         "3 min": common.speech(180),
-        "The 200 clips as one file": np.concatenate(short),
     }
     sources = {}
     for index, (name, samples) in enumerate(inputs.items()):
         sources[name] = scratch / f"{index}.wav", len(samples) / RATE
         audio.write(sources[name][0], samples)
-    sources["200 clips of 2 to 7 s"] = (
-        common.write_clips(scratch / "clips", short),
-        sum(map(len, short)) / RATE,
-    )
+    for name, clips in {"One clip of 7 s": [common.speech(7)], "1,000 of 2 to 7 s": short}.items():
+        folder = common.write_clips(scratch / f"clips-{len(clips)}", clips)
+        sources[name] = folder, sum(map(len, clips)) / RATE
 
     def rows() -> Iterator[list[object]]:
         for name, (source, length) in sources.items():
             seconds, peak = common.command(
-                "reconstruct", source, "-o", scratch / "out", "--device", "cpu"
+                "reconstruct", source, "-o", scratch / name, "--device", "cpu"
             )
             yield [name, seconds, length / seconds, peak]
 

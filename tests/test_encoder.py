@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import torch
@@ -85,6 +86,19 @@ def test_other_architectures_are_named(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "whisper"}))
     with pytest.raises(InputError, match="model_type is 'whisper'"):
         EncoderSource.open(str(tmp_path))
+
+
+def test_a_copy_with_no_preprocessor_file_is_fed_as_the_model_was(encoder_folder, speech, tmp_path):
+    shutil.copytree(encoder_folder, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "preprocessor_config.json").write_text('{"do_normalize": true}')
+    original, quiet = EncoderSource.open(str(tmp_path)).load([1]), torch.tensor(speech / 99)[None]
+    assert torch.equal(
+        load_matching(describe(original, ""), str(encoder_folder))(quiet), original(quiet)
+    )
+    assert (
+        relative_error(EncoderSource.open(str(encoder_folder)).load([1])(quiet), original(quiet))
+        > 0.01
+    )
 
 
 def test_a_copy_must_have_the_same_weights(encoder_folder, tmp_path):

@@ -76,7 +76,9 @@ class Features:
         """One after another, each with its own loudness. `a + b` does the same."""
         if not parts:
             raise InputError("There are no features to join.")
-        if len({(part.origin, part.shape[1]) for part in parts}) > 1:
+        origins = (part.origin for part in parts)
+        kinds = {x and (x.encoder.fingerprint, *np.round(x.weights, 2)) for x in origins}
+        if len(kinds) > 1 or len({part.shape[1] for part in parts}) > 1:
             raise InputError("Features from different models cannot be joined.")
         values = np.concatenate([part.values for part in parts])
         return cls(values, np.concatenate([part.loudness for part in parts]), parts[0].origin)

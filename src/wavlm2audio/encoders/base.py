@@ -22,6 +22,7 @@ class Encoder(nn.Module, ABC):
     hop: int
     width: int
     depth: int
+    normalises: bool
     wanted: tuple[int, ...]  # The hidden states that it gives, numbered as transformers does.
 
     @abstractmethod

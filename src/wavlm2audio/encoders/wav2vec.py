@@ -180,9 +180,10 @@ class Wav2VecEncoder(Encoder):
 
     def __init__(self, shape: EncoderShape, layers: Sequence[int]) -> None:
         super().__init__()
-        self.shape, self.wanted = shape, tuple(layers)
+        self.wanted = tuple(layers)
         self.hop, self.window = span(shape.conv_kernel, shape.conv_stride)
         self.width, self.depth = shape.hidden_size, shape.num_hidden_layers
+        self.normalises = shape.do_normalize
         width, eps, depth = shape.hidden_size, shape.layer_norm_eps, max(layers)
         self.front = FrontEnd(shape)
         self.front_norm = (
@@ -203,7 +204,7 @@ class Wav2VecEncoder(Encoder):
         self.requires_grad_(False).eval()
 
     def convolve(self, audio: Tensor, lengths: Tensor | None, *, aligned: bool) -> Tensor:
-        if self.shape.do_normalize:
+        if self.normalises:
             centred = masked(audio - mean(audio, lengths), lengths)
             audio = centred / (mean(centred.square(), lengths) + 1e-7).sqrt()
         if aligned:

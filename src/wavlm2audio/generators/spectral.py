@@ -80,13 +80,15 @@ class SpectralGenerator(Generator):
         self.mean.copy_(frames.mean(0))
         self.whitener.copy_(whitener(frames, strength=strength, floor=0.01))
 
+    def whitened(self, centred: Tensor) -> Tensor:
+        return functional.linear(centred.to(self.whitener.dtype), self.whitener)
+
     def predict(
         self, features: Tensor, frames: Tensor | None = None, *, detached: bool = False
     ) -> Prediction:
         """`detached` keeps the magnitudes' gradient out of the low band, as training does."""
         batch, steps = features.shape[0], stretched(frames, 2)
-        white = functional.linear((features - self.mean).to(self.whitener.dtype), self.whitener)
-        x = self.stages[0](self.entry(white), frames)
+        x = self.stages[0](self.entry(self.whitened(features - self.mean)), frames)
         for index, split in enumerate(self.splits, 1):
             x = split(x).reshape(batch, 2 * x.shape[1], -1)
             x = self.stages[index](x, stretched(frames, 2**index))

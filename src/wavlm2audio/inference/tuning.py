@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from wavlm2audio.encoders.wav2vec import FrontEnd, span
+from wavlm2audio.generators.spectral import SpectralGenerator
 from wavlm2audio.inference import fast_convolution
 from wavlm2audio.nn.layers import Conv, Linear, as_image, working_dtype
 
@@ -28,7 +29,7 @@ if _ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported():
 _PRODUCT_DTYPES = _ONEDNN_DTYPES[torch.backends.cpu.get_cpu_capability() != "AVX512" :]
 
 _TILED_CONVS = 4  # Later convolutions are short enough to fit in the cache whole.
-_TILE_ROWS = 400  # A second at the last tiled convolution.
+_TILE_ROWS, _LEAST_ROWS = 400, 50  # The first is a second at the last tiled convolution.
 
 
 def has_fast_bfloat16() -> bool:
@@ -49,6 +50,10 @@ def tune(module: Module) -> Module:
     for layer in twin.modules():
         if type(layer) in _TUNED and next(layer.parameters()).is_cpu:
             layer.__class__ = _TUNED[type(layer)]
+            if isinstance(layer, _Spectral):
+                layer.entry.weight.data = (
+                    layer.entry.weight.double() @ layer.whitener.double()
+                ).float()
     return twin
 
 
@@ -79,13 +84,13 @@ def _activation(gelu: bool) -> tuple[str, list[float], str]:
     return ("gelu", [], "none") if gelu else ("none", [], "")
 
 
-def _spare(length: int) -> int:
-    """Rows to add so that lengths fall in a few buckets: oneDNN compiles code for each new one.
+def _spare(length: int, buckets: int) -> int:
+    """Rows to add so that lengths fall in a few `buckets` an octave.
 
-    Whole chunks and tiles have lengths that recur anyway.
+    oneDNN compiles and keeps code for each new length. Those of whole chunks recur anyway.
     """
-    recurring = length % 100 < 8
-    return 0 if recurring else -length % max(16, 1 << max(0, length.bit_length() - 4))
+    step = max(16, (1 << length.bit_length()) // (2 * buckets))
+    return 0 if length % 500 == 0 else -length % step
 
 
 class _Packing(nn.Module):
@@ -113,7 +118,7 @@ class _Linear(Linear, _Packing):  # type: ignore[misc]
             "onednn", dtype, lambda weight: torch.ops.mkldnn._reorder_linear_weight(weight, 256)
         )
         length, x = x.shape[-2], x.to(dtype)
-        if spare := _spare(length):
+        if spare := _spare(length, 4):  # Each costs 0.6 MB here, and 0.1 in a convolution.
             x = functional.pad(x, (0, 0, 0, spare))
         return product(x, weight, bias, gelu=self.gelu)[..., :length, :]
 
@@ -128,7 +133,9 @@ class _Conv(Conv, _Packing):  # type: ignore[misc]
         (kernel,), (stride,), (dilation,) = self.kernel_size, self.stride, self.dilation
         length = (x.shape[1] + 2 * self.edge - dilation * (kernel - 1) - 1) // stride + 1
         # oneDNN compiles a kernel for each position at an edge, which is slow for wide ones.
-        own, spare, x = self.edge if self.edge > 32 else 0, _spare(x.shape[1]), x.to(dtype)
+        own, x = self.edge if self.edge > 32 else 0, x.to(dtype)
+        in_a_tile = stride > 1 and length % _LEAST_ROWS < 4
+        spare = 0 if in_a_tile else _spare(x.shape[1], 8)
         geometry = [0, self.edge - own], [1, stride], [1, dilation], self.groups
 
         def fused(image: Tensor) -> Tensor:
@@ -173,9 +180,15 @@ class _FrontEnd(FrontEnd):
         step = _TILE_ROWS * hop
 
         def early(clip: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-            starts = range(0, len(clip) - window + 1, step)
-            tiles = (clip[None, start : start + step + window - hop] for start in starts)
-            return torch.cat([self.later(self.first(t, weight, bias), 1, tiled) for t in tiles], 1)
+            rows = (len(clip) - window) // hop + 1
+            # Each new size of tile would cost oneDNN megabytes, so the last one is rounded up.
+            padded = rows + -rows % _LEAST_ROWS
+            clip = functional.pad(clip, (0, (padded - 1) * hop + window - len(clip)))
+            tiles = (
+                clip[None, at : at + step + window - hop] for at in range(0, padded * hop, step)
+            )
+            made = [self.later(self.first(tile, weight, bias), 1, tiled) for tile in tiles]
+            return torch.cat(made, 1)[:, :rows]
 
         clips = list(map(early, audio, *self.first_filters(audio, lengths)))
         return self.later(clips[0] if len(clips) == 1 else torch.cat(clips), tiled, len(self.convs))
@@ -185,4 +198,16 @@ class _FrontEnd(FrontEnd):
         return x if self.grouped else _activated(self.norms[0](x), True)
 
 
-_TUNED: dict[type, type] = {Linear: _Linear, Conv: _Conv, FrontEnd: _FrontEnd}
+class _Spectral(SpectralGenerator):
+    """`tune` folds its whitener into the next layer."""
+
+    def whitened(self, centred: Tensor) -> Tensor:
+        return centred
+
+
+_TUNED: dict[type, type] = {
+    Linear: _Linear,
+    Conv: _Conv,
+    FrontEnd: _FrontEnd,
+    SpectralGenerator: _Spectral,
+}

@@ -139,6 +139,7 @@ class EncoderConfig(Settings):
     layers: tuple[Count, ...] = Field(min_length=1, max_length=257)
     width: Width = 768
     depth: Count = 12
+    normalises: bool | None = None  # Its input. None leaves that to the encoder's own files.
     fingerprint: str  # Of its weights, which tells a moved copy from a fine-tuned one.
 
     def __str__(self) -> str:

@@ -119,6 +119,7 @@ def describe(encoder: Encoder, name: str, revision: str | None = None) -> Encode
         layers=encoder.wanted,
         width=encoder.width,
         depth=encoder.depth,
+        normalises=encoder.normalises,
         fingerprint=encoder.fingerprint(),
     )
 
@@ -127,6 +128,8 @@ def load_matching(wanted: EncoderConfig, copy: str | None = None) -> Encoder:
     """The encoder that a model was trained on, from where the model says or from `copy`."""
     source = EncoderSource.open(copy) if copy else EncoderSource.open(wanted.name, wanted.revision)
     encoder = source.load(wanted.layers)
+    if wanted.normalises is not None:  # A copy may lack the file that says so.
+        encoder.normalises = wanted.normalises
     found = describe(encoder, source.name)
     if found.fingerprint != wanted.fingerprint:
         raise InputError(

@@ -1,6 +1,7 @@
 """A local folder, or the cached copy of a repository on the Hugging Face hub."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,29 +15,40 @@ def fetch(
 
     `remedy` says how to point to a local copy.
     """
-    if Path(source).is_dir():
-        paths = (Path(source, name) for name in names)
+    local = Path(source).is_dir()
+    folder = Path(source) if local else _cached(source, revision)
+    present = [name for name in names if (folder / name).is_file()]
+    # A commit never changes, so once its files are here they need no network.
+    complete = revision and (folder / beside).exists()
+    if local or (present and (complete or not _reachable(source))):
+        paths = (folder / name for name in present)
     else:
-        names = _cached(source, names, revision) or names
-        paths = (_download(source, name, beside, revision, remedy) for name in names)
+        paths = (_download(source, name, beside, revision, remedy) for name in present or names)
     if not (found := next(filter(Path.is_file, paths), None)):
         raise InputError(f"{source} has no {' or '.join(names)}.")
     return found
 
 
-def _cached(source: str, names: Sequence[str], revision: str | None) -> list[str]:
-    from huggingface_hub import errors, try_to_load_from_cache, utils
+def _cached(source: str, revision: str | None) -> Path:
+    """The hub's documented place for it, which saves a fifth of a second of imports."""
+    from huggingface_hub.constants import HF_HUB_CACHE
 
-    try:
-        utils.validate_repo_id(source)  # type: ignore[attr-defined]
-    except errors.HFValidationError as error:
-        raise InputError(f"{source} is neither a folder nor a hub id.") from error
-    found = (try_to_load_from_cache(source, name, revision=revision) for name in names)
-    return [name for name, path in zip(names, found, strict=True) if isinstance(path, str)]
+    top = Path(HF_HUB_CACHE, "--".join(["models", *source.split("/")]))
+    latest = top / "refs" / "main"
+    return top / "snapshots" / (revision or (latest.read_text() if latest.is_file() else "main"))
+
+
+def _reachable(source: str) -> bool:
+    """One quick try, where a download would go on retrying for half a minute."""
+    from huggingface_hub import model_info
+
+    with suppress(Exception):
+        return bool(model_info(source, timeout=3))
+    return False
 
 
 def _download(source: str, name: str, beside: str, revision: str | None, remedy: str) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import errors, snapshot_download
     from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
     class Patient(tqdm):  # type: ignore[misc]
@@ -44,16 +56,12 @@ def _download(source: str, name: str, beside: str, revision: str | None, remedy:
             super().__init__(*arguments, **options | {"delay": 2, "leave": False})  # type: ignore[no-untyped-call]
 
     wanted = list(filter(None, [name, beside]))
-    # A commit never changes, so once its files are here they need no network.
-    here = bool(revision) and _cached(source, wanted, revision) == wanted
     try:
         folder = snapshot_download(
-            source,
-            revision=revision,
-            allow_patterns=wanted,
-            local_files_only=here,
-            tqdm_class=Patient,
+            source, revision=revision, allow_patterns=wanted, tqdm_class=Patient
         )
+    except errors.HFValidationError as error:
+        raise InputError(f"{source} is neither a folder nor a hub id.") from error
     except Exception as error:  # The hub's own, or those of whichever client it uses.
         cause = error.__cause__ or error
         status = getattr(getattr(cause, "response", None), "status_code", None)

@@ -19,7 +19,13 @@ class Extractor:
     def identity(self) -> list[object]:
         """Whatever decides its output."""
         unmixer = self.unmixer and tuning.signature(self.unmixer)
-        return [self.encoder.fingerprint(), self.names, unmixer, self.runtime.precision]
+        return [
+            self.encoder.fingerprint(),
+            self.encoder.normalises,
+            self.names,
+            unmixer,
+            self.runtime.precision,
+        ]
 
     @torch.no_grad()
     def __call__(self, audio: Tensor) -> Tensor:
