@@ -253,7 +253,7 @@ def test_the_flow_learns_both_modes_and_not_their_mean():
 def test_pulses_and_pitch_labels_agree_with_crepe(wanted):
     contour = torch.tensor([np.log2(wanted / LOWEST), 1]).float().expand(1, 100, 2)
     synthesiser = source_filter.SourceFilter(4, width=8, blocks=0)
-    pulses = source_filter.pulses(*source_filter.cycles(contour))
+    pulses = synthesiser.predict(torch.zeros(1, 50, 4), contour).pulses
     envelope = torch.linspace(3.5, -2, 257).expand(1, 100, -1)
     made = synthesiser.render(source_filter.Filter(envelope, torch.ones_like(envelope), pulses))
     assert median_pitch(made[0].numpy()) == pytest.approx(wanted, rel=0.02)

@@ -224,3 +224,13 @@ def test_a_rejected_segment_is_listed(speech, tmp_path):
     ends = np.cumsum([seconds for _, seconds in segments])
     assert [start for start, _ in segments[1:]] == pytest.approx(ends[:-1], abs=0.01)
     assert ends[-1] == pytest.approx(14 + 2 * len(speech) / RATE, abs=0.01)
+
+
+def test_an_edited_manifest_is_not_lost(clip, tmp_path):
+    put(tmp_path / "in/a.wav", clip)
+    for _ in range(2):
+        clean([tmp_path / "in"], tmp_path / "out")
+    put(tmp_path / "out/manifest.tsv", "mine")
+    clean([tmp_path / "in"], tmp_path / "out")
+    assert [path.read_text() for path in tmp_path.glob("out/*-*.tsv")] == ["mine"]
+    assert len(rows(tmp_path / "out")) == 1

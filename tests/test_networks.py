@@ -81,7 +81,7 @@ def test_hifigan_is_transformers_with_the_same_weights():
         normalize_before=False,
     )
     theirs = transformers.SpeechT5HifiGan(config).eval()
-    ours = HifiGan(256, 320, **HifiGanConfig().model_dump(exclude={"kind"})).eval()
+    ours = HifiGan(256, 320, RATE, **HifiGanConfig().model_dump(exclude={"kind"})).eval()
     state = {key.replace("ups.", "upsampler."): value for key, value in ours.state_dict().items()}
     assert set(theirs.load_state_dict(state, strict=False).missing_keys) == {"mean", "scale"}
     features = 10 * torch.randn(2, 21, 256)

@@ -58,6 +58,7 @@ CONTAINERS = {
     "a.ogg": ("libopus", {}),
     "a.webm": ("libopus", {}),
     "a.wma": ("wmav2", {}),
+    "a.wmv": ("wmav2", {"picture": 7}),
     "a.m4a": ("aac", {"movflags": "faststart"}),
     "a.mkv": ("aac", {"picture": 7}),
     "a.avi": ("pcm_s16le", {"picture": 5}),
@@ -100,12 +101,13 @@ def test_joined_and_padded_mp3s_lose_nothing(speech, tmp_path, warnings):
     assert not warnings.messages
 
 
+@pytest.mark.parametrize("filler", [bytes, np.random.default_rng(0).bytes], ids=["zeros", "noise"])
 @pytest.mark.parametrize("name", ["a.mp3", "a.flac", "a.ogg"])
-def test_a_hole_gets_one_warning_with_its_seconds(name, speech, tmp_path):
+def test_a_hole_gets_one_warning_with_its_seconds(name, filler, speech, tmp_path):
     path = mux(tmp_path / name, CONTAINERS[name][0], np.tile(speech, 2))
     content = bytearray(path.read_bytes())
     middle, size = len(content) // 2, len(content) // 20
-    content[middle : middle + size] = np.random.default_rng(0).bytes(size)
+    content[middle : middle + size] = filler(size)
     path.write_bytes(content)
     (line,) = succeed("encode", path, "-o", tmp_path / "a.npy").err.splitlines()
     lost = 2 * len(speech) / RATE - len(np.load(tmp_path / "a.npy")) / 50

@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import RATE, fail, log_of, started, succeed, wait_until
+from support import RATE, fail, log_of, relative_error, started, succeed, wait_until
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from wavlm2audio import InputError, Vocoder, audio
 from wavlm2audio.corpus.clips import hold_out, read_clips
 from wavlm2audio.storage import writing
+from wavlm2audio.training.data import augment, pieces
+from wavlm2audio.training.data.rolling import RollingCrops
 from wavlm2audio.training.losses import audio as losses
 from wavlm2audio.training.recipe import load_recipe, recipe_names
 from wavlm2audio.training.run import train
@@ -276,3 +278,51 @@ def test_a_run_resumes_in_another_precision(trained):
 def test_validation_does_without_pesq(trained, monkeypatch):
     monkeypatch.setitem(sys.modules, "pesq", None)
     assert set(log_of(trained("fast"))[-1]["validation"]) == {"mel", "stoi"}
+
+
+def test_a_stage_adds_pitch_and_perturbs_features_without_moving_them(trained):
+    donor = trained("fast", "donor", fusion_learning_rate=0.1)
+    settings = {"init": str(donor), "model.generator.pitch": True, "cache_gigabytes": 0}
+    settings |= {"perturbed": 1, "fusion_learning_rate": 0, "batch_size": 4, "degraded": 1}
+    trained("fast", "paused", pause_at=2, **settings)
+    run, plain = (
+        trained("fast", **settings),
+        trained("fast", "plain", **settings | {"perturbed": 0}),
+    )
+    assert_same_weights(run, trained("fast", "paused", **settings))
+    assert log_of(run)[0]["loss"] != log_of(plain)[0]["loss"]
+    assert "stoi_with_pitch" in log_of(run)[-1]["validation"]
+    assert Vocoder.load(run).origin == Vocoder.load(donor).origin
+
+
+def test_the_rolling_buffer_goes_through_the_corpus_and_augments_it_anew(tiny_recipes, corpus):
+    recipe = load_recipe(tiny_recipes["fast"], {"augmented": 1, "buffer_minutes": 0.05, "reuse": 3})
+    encoded, read, every = [], [], pieces.select(read_clips(corpus), None, 0)
+
+    def extractor(samples):
+        encoded.append(samples.numpy().tobytes())
+        return samples.view(1, -1, 320)
+
+    class Noted:
+        def __init__(self, piece):
+            self.seconds, self.piece = piece.seconds, piece
+
+        def read(self, *arguments):
+            read.append(self.piece)
+            return self.piece.read(*arguments)
+
+    crops = RollingCrops(list(map(Noted, every)), extractor, recipe, 0, 1)
+    for start in range(0, 340, 4):  # 109 s of crops, from 18 s of speech.
+        batch = crops.read(range(start, start + 4))()
+        pair = batch.audio, batch.states[0].flatten(1).float()
+        torch.testing.assert_close(*map(torch.nn.functional.normalize, pair), atol=1e-3, rtol=0)
+    assert set(read) == set(every)
+    assert len(set(encoded)) == len(encoded) == pytest.approx(2 * len(every), abs=3)
+
+
+def test_each_hard_condition_changes_the_speech_and_keeps_it_in_range(speech):
+    for condition, _ in augment._HARD:
+        made = condition(speech[: 2 * RATE], np.random.default_rng(1))
+        assert made.dtype == np.float32
+        assert 0.01 < made.std() / speech.std() < 30
+        assert len(made) != 2 * RATE or relative_error(made, speech[: 2 * RATE]) > 0.03

@@ -17,14 +17,24 @@ from wavlm2audio.storage.feature_files import Values
 from wavlm2audio.storage.writing import atomic
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Features:
-    """Index it to cut or stretch it, and the loudness follows its frames."""
+    """Index it to cut or stretch it, and its loudness and pitch follow their frames."""
 
     values: Values  # (frames, width)
     loudness: Values  # (frames,): the RMS of the chunk that each frame came from.
     origin: Origin | None  # None for a bare array, which does not say what made it.
     samples: int | None = None  # The audio's length, until the frames are cut or replaced.
+    pitch: Values | None = None  # (2 frames,): Hz every 10 ms, and 0 where unvoiced.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "pitch" and value is not None:
+            value = feature_files.checked_pitch(to_numpy(value).astype(np.float32))
+            if value.shape != (2 * len(self),):
+                raise InputError(
+                    f"Pitch needs {2 * len(self)} values, two a frame, not {value.shape}."
+                )
+        super().__setattr__(name, value)
 
     def __post_init__(self) -> None:
         if self.values.ndim != 2 or self.loudness.shape != self.values.shape[:1]:
@@ -52,7 +62,8 @@ class Features:
 
     def __getitem__(self, frames: Any) -> "Features":
         chosen = np.atleast_1d(np.arange(len(self))[frames])
-        return Features(self.values[chosen], self.loudness[chosen], self.origin)
+        pitch = None if self.pitch is None else self.pitch.reshape(-1, 2)[chosen].ravel()
+        return Features(self.values[chosen], self.loudness[chosen], self.origin, None, pitch)
 
     def with_values(self, values: Any) -> "Features":
         """Edited or predicted values for the same frames."""
@@ -69,7 +80,8 @@ class Features:
             values = np.array(feature_files.map_array(path), np.float32)
             return cls(values, np.full(values.shape[:1], REFERENCE, np.float32), None)
         file = feature_files.FeatureFile(path)
-        return cls(*file.read(slice(None)), file.origin, file.samples)
+        values, loudness, pitch = file.read(slice(None))
+        return cls(values, loudness, file.origin, file.samples, pitch)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Features"]) -> "Features":
@@ -81,7 +93,14 @@ class Features:
         if len(kinds) > 1 or len({part.shape[1] for part in parts}) > 1:
             raise InputError("Features from different models cannot be joined.")
         values = np.concatenate([part.values for part in parts])
-        return cls(values, np.concatenate([part.loudness for part in parts]), parts[0].origin)
+        loudness = np.concatenate([part.loudness for part in parts])
+        if 0 < len(tracks := [part.pitch for part in parts if part.pitch is not None]) < len(parts):
+            raise InputError(
+                "Some of the features have a pitch track. Give one to all, or to none."
+            )
+        return cls(
+            values, loudness, parts[0].origin, None, np.concatenate(tracks) if tracks else None
+        )
 
     def __add__(self, other: "Features") -> "Features":
         return self.concatenate([self, other]) if isinstance(other, Features) else NotImplemented

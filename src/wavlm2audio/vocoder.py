@@ -1,5 +1,6 @@
 """The vocoder: audio to features, and features to audio."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -26,6 +27,9 @@ from wavlm2audio.published import protocol as published
 from wavlm2audio.published.module import PublishedModule
 from wavlm2audio.settings import Precision, Protocol
 from wavlm2audio.storage import encoders, feature_files, models, writing
+from wavlm2audio.storage.feature_files import Frames
+
+log = logging.getLogger(__name__)
 
 _BLOCK_FRAMES = 500
 
@@ -97,36 +101,46 @@ class Vocoder:
     def fingerprint(self) -> str:
         return models.fingerprint(self._module, self.config)
 
-    def encode(self, audio: Any, sample_rate: float) -> Features:
+    def encode(self, audio: Any, sample_rate: float, *, with_pitch: bool = False) -> Features:
         """Takes NumPy or torch audio at any rate, mono or stereo."""
         samples = from_array(audio, sample_rate, self.input_rate)
-        parts = list(self.encode_stream([samples]))
+        parts = list(self.encode_stream([samples], with_pitch=with_pitch))
         return replace(Features.concatenate(parts), samples=len(samples))
 
     def decode(self, features: Any) -> Samples:
         """Takes `Features`, a (frames, width) array, or all of the encoder's hidden states."""
         if isinstance(features, Features) and features.origin:
             compatibility.check_origin(features.origin, self.origin)
-            parts = [(features.values, features.loudness)]
-            blocks = self._decode(parts, features.samples, len(features))
+            parts = [Frames(features.values, features.loudness, features.pitch)]
+            blocks = self._decode(
+                parts, features.samples, len(features), features.pitch is not None
+            )
         else:
             array = to_numpy(features)
-            blocks = self._decode_bare(lambda: array)
+            blocks = self._decode_bare(lambda: array, getattr(features, "pitch", None))
         return np.concatenate(list(blocks))
 
     def reconstruct(
-        self, audio: Any, sample_rate: float, *, protocol: Protocol = "default"
+        self,
+        audio: Any,
+        sample_rate: float,
+        *,
+        protocol: Protocol = "default",
+        with_pitch: bool = False,
     ) -> Samples:
         """Encodes and decodes. The result has the input's length and loudness."""
         samples = from_array(audio, sample_rate, self.input_rate)
-        return np.concatenate(list(self.reconstruct_stream([samples], protocol=protocol)))
+        blocks = self.reconstruct_stream([samples], protocol=protocol, with_pitch=with_pitch)
+        return np.concatenate(list(blocks))
 
-    def encode_stream(self, blocks: Iterable[Samples]) -> Iterator[Features]:
+    def encode_stream(
+        self, blocks: Iterable[Samples], *, with_pitch: bool = False
+    ) -> Iterator[Features]:
         """Like `encode`, on blocks of audio at `input_rate`, in constant memory."""
         self.load_encoder()
         counted, origin = chunks.Counted(blocks), self.origin
-        for values, loudness in self._streams().encode(counted):
-            yield Features(values, loudness, origin, counted.length)
+        for values, loudness, pitch in self._streams().encode(counted, with_pitch=with_pitch):
+            yield Features(values, loudness, origin, counted.length, pitch)
 
     def decode_stream(self, path: Path) -> Iterator[Samples]:
         """Like `decode`, on a feature file or a .npy array, in constant memory."""
@@ -134,10 +148,12 @@ class Vocoder:
             return self._decode_bare(lambda: feature_files.map_array(path))
         file = feature_files.FeatureFile(path)
         compatibility.check_origin(file.origin, self.origin)
-        return self._decode(map(file.read, _slices(file.frames)), file.samples, file.frames)
+        return self._decode(
+            map(file.read, _slices(file.frames)), file.samples, file.frames, file.has_pitch
+        )
 
     def reconstruct_stream(
-        self, blocks: Iterable[Samples], *, protocol: Protocol = "default"
+        self, blocks: Iterable[Samples], *, protocol: Protocol = "default", with_pitch: bool = False
     ) -> Iterator[Samples]:
         """Like `reconstruct`, on blocks of audio at `input_rate`, in constant memory."""
         if protocol not in get_args(Protocol):
@@ -145,9 +161,11 @@ class Vocoder:
         self.load_encoder()
         streams = self._streams()
         if protocol == "published":
-            made = streams.reconstruct(blocks, streams.as_published, published.CHUNKS)
+            network = streams.with_pitch if with_pitch else streams.as_published
+            made = streams.reconstruct(blocks, network, published.CHUNKS)
             return published.with_their_peak(made)
-        return streams.reconstruct(blocks, streams.rebuilder, streams.module.chunking)
+        network = streams.with_pitch if with_pitch else streams.rebuilder
+        return streams.reconstruct(blocks, network, streams.module.chunking)
 
     def reconstruct_file(
         self, source: Path | str, target: Path | str, *, track: int | None = None
@@ -157,18 +175,23 @@ class Vocoder:
         audio_io.write(target, self.reconstruct_stream(blocks), self.sample_rate)
 
     def _decode(
-        self, parts: Iterable[tuple[Block, Block]], samples: int | None, frames: int
+        self, parts: Iterable[Frames], samples: int | None, frames: int, has_pitch: bool
     ) -> Iterator[Samples]:
         if not frames:
             raise InputError("The features have no frames.")
         rates, streams = self.config.rates, self._streams()
-        parts = ((compatibility.as_frames(x, self.config.encoder), level) for x, level in parts)
+        if (pitched := has_pitch and streams.module.generator.takes_pitch) != has_pitch:
+            log.warning("Warning: this model reads the pitch from the features, not from a track.")
+        parts = (compatibility.of_width(part, self.config.encoder) for part in parts)
         # Another program may have cut or stretched the frames.
         if samples is None or -(-samples // rates.input_hop) != frames:
-            return streams.decode(parts, whole=False)
-        return chunks.cut(streams.decode(parts, whole=True), rates.output_samples(samples))
+            return streams.decode(parts, whole=False, pitched=pitched)
+        audio = streams.decode(parts, whole=True, pitched=pitched)
+        return chunks.cut(audio, rates.output_samples(samples))
 
-    def _decode_bare(self, opened: Callable[[], NDArray[Any]]) -> Iterator[Samples]:
+    def _decode_bare(
+        self, opened: Callable[[], NDArray[Any]], pitch: Block | None = None
+    ) -> Iterator[Samples]:
         """`opened` is called for each block, so that a mapped file's pages leave memory."""
         encoder, weights = self.config.encoder, np.array(self.origin.weights, np.float32)
 
@@ -185,8 +208,14 @@ class Vocoder:
             compatibility.check_layers(stack)
         sample = fused(slice(None, None, -(-count // 1000)))
         compatibility.check_statistics(sample, self._streams().module.statistics, encoder)
-        parts = ((x, np.full(len(x), REFERENCE, np.float32)) for x in map(fused, _slices(count)))
-        return with_quiet_pauses(self._decode(parts, None, count), self.sample_rate)
+
+        def part(frames: slice) -> Frames:
+            values, steps = fused(frames), slice(2 * frames.start, 2 * frames.stop)
+            loudness = np.full(len(values), REFERENCE, np.float32)
+            return Frames(values, loudness, None if pitch is None else pitch[steps])
+
+        audio = self._decode(map(part, _slices(count)), None, count, pitch is not None)
+        return with_quiet_pauses(audio, self.sample_rate)
 
 
 def _slices(frames: int) -> Iterator[slice]:

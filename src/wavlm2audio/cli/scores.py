@@ -60,6 +60,9 @@ def evaluate(
     whisper: Annotated[str, Option(help="A Whisper size, hub id or folder.")] = "whisper-base",
     language: Annotated[str | None, Option(help="Such as fr. Detected if not given.")] = None,
     protocol: Protocol = "default",
+    with_pitch: Annotated[
+        bool, Option("--with-pitch", help="Give each model a pitch track.")
+    ] = False,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
@@ -89,6 +92,7 @@ def evaluate(
         whisper=whisper,
         language=language,
         protocol=protocol,
+        with_pitch=with_pitch,
         device=device,
         precision=precision,
     )

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+WithPitch = Annotated[bool, typer.Option("--with-pitch", help="Track the pitch, for the decoder.")]
+
 
 def _load(model: str, *, encodes: bool = True, **options: Any) -> "Vocoder":
     with loading():
@@ -46,6 +48,7 @@ def reconstruct(
     output: Output,
     model: Model = "fidelity",
     protocol: Protocol = "default",
+    with_pitch: WithPitch = False,
     track: Track = None,
     overwrite: Overwrite = False,
     encoder: EncoderCopy = None,
@@ -63,10 +66,12 @@ def reconstruct(
 
     def job(source: Path, scratch: Path, target: Path, watch: "Watch") -> None:
         blocks = watch(audio.stream(source, rate=vocoder.input_rate, track=track))
-        made = vocoder.reconstruct_stream(blocks, protocol=protocol)
+        made = vocoder.reconstruct_stream(blocks, protocol=protocol, with_pitch=with_pitch)
         audio_writer.encode(scratch, made, target.suffix, vocoder.sample_rate)
 
-    each_file(plan, job, vocoder, "Reconstructing", protocol, track, overwrite=overwrite)
+    each_file(
+        plan, job, vocoder, "Reconstructing", protocol, with_pitch, track, overwrite=overwrite
+    )
 
 
 @app.command(
@@ -78,6 +83,7 @@ def encode(
     output: Output,
     model: Model = "fidelity",
     bare: Annotated[bool, typer.Option("--bare", help="Write a folder's files as .npy.")] = False,
+    with_pitch: WithPitch = False,
     track: Track = None,
     overwrite: Overwrite = False,
     encoder: EncoderCopy = None,
@@ -96,9 +102,9 @@ def encode(
 
     def job(source: Path, scratch: Path, target: Path, watch: "Watch") -> None:
         blocks = watch(audio.stream(source, rate=vocoder.input_rate, track=track))
-        feature_files.write(scratch, vocoder.encode_stream(blocks), target)
+        feature_files.write(scratch, vocoder.encode_stream(blocks, with_pitch=with_pitch), target)
 
-    each_file(plan, job, vocoder, "Encoding", track, overwrite=overwrite)
+    each_file(plan, job, vocoder, "Encoding", with_pitch, track, overwrite=overwrite)
 
 
 @app.command(

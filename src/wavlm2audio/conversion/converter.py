@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from wavlm2audio import audio as audio_io
-from wavlm2audio.conversion import dynamics, voice
+from wavlm2audio.conversion import voice
 from wavlm2audio.conversion.model import ConverterModel
 from wavlm2audio.conversion.session import Session, Target
 from wavlm2audio.conversion.speaker import Speech
 from wavlm2audio.conversion.voice import Voice
-from wavlm2audio.dsp import loudness
+from wavlm2audio.dsp import dynamics, loudness
 from wavlm2audio.dsp.waveform import RATE, Samples, from_array, within_scale
 from wavlm2audio.encoders.base import Encoder
 from wavlm2audio.errors import InputError

@@ -9,7 +9,8 @@ from wavlm2audio.conversion import flow, knn, linear
 from wavlm2audio.conversion.model import ConverterModel
 from wavlm2audio.conversion.speaker import Speech
 from wavlm2audio.conversion.transport import Gaussian, transport
-from wavlm2audio.dsp.waveform import RATE
+from wavlm2audio.dsp import pulses
+from wavlm2audio.dsp.waveform import RATE, STEP
 from wavlm2audio.generators import source_filter
 from wavlm2audio.model.config import CHUNKS
 from wavlm2audio.settings import Method
@@ -90,7 +91,8 @@ class Session:
 
     def _pulses(self, contour: Tensor) -> Tensor:
         """In step with the last chunk's where the two are cross-faded."""
-        period, turns = source_filter.cycles(contour)
+        period = source_filter.periods(contour)
+        turns = pulses.turns(period)
         phase = 0.0 if self.seam_phase is None else self.seam_phase - float(turns[0, _SEAM])
         self.seam_phase = (phase + float(turns[0, -_SEAM:][0])) % 1
-        return source_filter.pulses(period, turns + phase)
+        return pulses.pulses(period, turns + phase, STEP)

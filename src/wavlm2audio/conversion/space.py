@@ -14,8 +14,7 @@ from torch.nn import functional
 
 from wavlm2audio.dsp import spectrum as stft
 from wavlm2audio.dsp.mel import mel_filters
-from wavlm2audio.dsp.pitch import STEP
-from wavlm2audio.dsp.waveform import RATE
+from wavlm2audio.dsp.waveform import RATE, STEP
 
 BANDS = 64
 SIZE = 2 * BANDS  # A frame is two steps.

@@ -4,9 +4,11 @@ The two tables that users read are written from it. Keeping it on disk keeps mem
 """
 
 import json
+import logging
 import os
+import shutil
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,9 @@ from wavlm2audio.corpus.manifest import NAME
 from wavlm2audio.corpus.steps import Outcome
 from wavlm2audio.storage import writing
 from wavlm2audio.storage.formats import check_version, reading
+from wavlm2audio.storage.records import content_hash
+
+log = logging.getLogger(__name__)
 
 FILE = "ledger.sqlite"
 REJECTED = "rejected.tsv"
@@ -48,6 +53,7 @@ _MIGRATIONS = (
     CREATE TABLE drawn (speaker TEXT, path TEXT, split TEXT, PRIMARY KEY (speaker, path));
     CREATE INDEX drawn_by_path ON drawn (path);
     CREATE TABLE options (splitting TEXT);
+    CREATE TABLE written (name TEXT PRIMARY KEY, content TEXT);  -- The tables' hashes.
     """,
 )
 
@@ -117,7 +123,17 @@ class Ledger:
             return {c: own[c] for c in columns} | {names[key]: v for key, v in given.items()}
 
         kept = self.query("SELECT * FROM outcomes WHERE reason = '' ORDER BY path")
-        tables.write(self.folder / NAME, [*columns, *names.values()], map(with_others, kept))
+        self._write(NAME, [*columns, *names.values()], map(with_others, kept))
         rejected = self.query("SELECT * FROM outcomes WHERE reason != '' ORDER BY original, start")
         reasons = "original", "reason", "detail", "seconds", *_ABOUT, "start"
-        tables.write(self.folder / REJECTED, reasons, map(cells, rejected))
+        self._write(REJECTED, reasons, map(cells, rejected))
+
+    def _write(self, name: str, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
+        """A table that has been edited is kept under another name."""
+        path, known = self.folder / name, "SELECT 1 FROM written WHERE (name, content) = (?, ?)"
+        if path.is_file() and not self.query(known, name, content := content_hash(path)).fetchone():
+            copy = shutil.copy(path, path.with_stem(f"{path.stem}-{content[:8]}"))
+            log.warning("%s may have been edited, so it is kept as %s.", path, copy)
+        tables.write(path, columns, rows)
+        with self.database:
+            self.query("REPLACE INTO written VALUES (?, ?)", name, content_hash(path))

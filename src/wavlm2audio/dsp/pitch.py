@@ -9,23 +9,32 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from wavlm2audio.dsp import stft
+from wavlm2audio.dsp import dynamics, loudness, stft
 from wavlm2audio.dsp.levels import REFERENCE
 from wavlm2audio.dsp.viterbi import best_path
-from wavlm2audio.dsp.waveform import RATE
+from wavlm2audio.dsp.waveform import RATE, STEP
 
 LOWEST = 55.0
 PER_OCTAVE = 48
 BINS = 164  # Up to 580 Hz.
-STEP = RATE // 100
 
 _WINDOW, _SIZE, _BINS = 720, 1024, 128  # Up to 2 kHz.
+_TONES = 8
+EMBEDDING = 2 * _TONES + 1
+_VOICED = 0.25
 _OCTAVE_COST = 0.04
 _HUM_BINS = 10  # Up to 150 Hz.
 
 
 def hertz(octaves: Tensor) -> Tensor:
     return LOWEST * torch.exp2(octaves)
+
+
+def embedded(contour: Tensor) -> Tensor:
+    """Each step of a contour as sines, cosines and its voicing, for a network to read."""
+    octaves, voicing = contour[..., :1], contour[..., 1:]
+    angles = octaves * torch.arange(1, _TONES + 1, device=contour.device)
+    return torch.cat([voicing * angles.sin(), voicing * angles.cos(), 4 * voicing - 2], -1)
 
 
 @cache
@@ -62,3 +71,12 @@ def track(audio: Tensor) -> Tensor:
     offset = ((above - below) / (2 * (2 * peak - above - below).clamp(min=1e-4))).clamp(-1, 1)
     voicing = ((peak - 0.25) / 0.35).clamp(0, 1)
     return torch.stack([(path + offset) / PER_OCTAVE, voicing], -1).to(audio.device)
+
+
+@torch.no_grad()
+def track_hertz(audio: Tensor) -> Tensor:
+    """(batch, samples) at any loudness, in whole steps, to Hz at each step, or 0 if unvoiced."""
+    with torch.autocast("cpu", enabled=False):
+        level = dynamics.levelled(loudness.centred(audio.cpu().float()))
+        octaves, voicing = track(level * (REFERENCE / loudness.rms(level))).unbind(-1)
+    return (hertz(octaves) * (voicing > _VOICED)).to(audio.device)

@@ -12,6 +12,7 @@ from wavlm2audio.errors import InputError
 Samples = NDArray[np.float32]
 
 RATE = 16_000  # Of corpora and scores, and of a model unless its configuration says otherwise.
+STEP = RATE // 100  # Of pitch and of levels.
 MIN_RATE, MAX_RATE = 4_000, 768_000
 MAX_CHANNELS = 64
 BATCH = "Give one clip at a time, or give the batch to Vocoder.module."

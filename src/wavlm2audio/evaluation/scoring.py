@@ -3,10 +3,12 @@
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from joblib import Parallel, cpu_count, delayed
 
 from wavlm2audio import audio, progress
+from wavlm2audio.dsp.waveform import RATE
 from wavlm2audio.errors import InputError
 from wavlm2audio.evaluation import listening, pairing, pitch, pretrained
 from wavlm2audio.evaluation.measures import ClipScores, Options, Signal, choose, read_limited, score
@@ -32,6 +34,7 @@ def evaluate(
     whisper: str = "whisper-base",
     language: str | None = None,
     protocol: Protocol = "default",
+    with_pitch: bool = False,
     device: str = "auto",
     precision: Precision = "auto",
 ) -> Results:
@@ -54,9 +57,13 @@ def evaluate(
     about = {"reference": str(reference), "split": split}
     with tempfile.TemporaryDirectory() as scratch:
         for index, (name, vocoder) in enumerate(vocoders.items()):
-            label = f"model {name}" if name in systems else name
+            label = (f"model {name}" if name in systems else name) + " with pitch" * with_pitch
             systems[label] = reconstruct_all(
-                vocoder, originals, Path(scratch, str(index)), protocol
+                vocoder,
+                originals,
+                Path(scratch, str(index)),
+                protocol=protocol,
+                with_pitch=with_pitch,
             )
             about |= {"protocol": protocol, "precision": vocoder.runtime.precision}
         clips, panels = score_all(
@@ -69,7 +76,7 @@ def evaluate(
 
 
 def reconstruct_all(
-    vocoder: Vocoder, originals: Mapping[str, Path], folder: Path, protocol: Protocol = "default"
+    vocoder: Vocoder, originals: Mapping[str, Path], folder: Path, **options: Any
 ) -> dict[str, Path]:
     vocoder.load_encoder()
     made = {name: folder / f"{index}.wav" for index, name in enumerate(originals)}
@@ -78,7 +85,7 @@ def reconstruct_all(
             samples = read_limited(originals[name])
         except audio.AudioError:
             continue  # Scoring reads it again, and reports it.
-        audio.write(made[name], vocoder.reconstruct_stream([samples], protocol=protocol))
+        audio.write(made[name], vocoder.reconstruct(samples, RATE, **options), vocoder.sample_rate)
     return made
 
 

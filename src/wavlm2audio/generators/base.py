@@ -11,12 +11,16 @@ Losses = dict[str, Tensor]
 
 class Generator(nn.Module, ABC):
     LOSSES: ClassVar[tuple[str, ...]] = ()  # The names of its own.
+    takes_pitch = False
 
     @abstractmethod
-    def forward(self, features: Tensor, frames: Tensor | None = None) -> Tensor:
+    def forward(
+        self, features: Tensor, frames: Tensor | None = None, pitch: Tensor | None = None
+    ) -> Tensor:
         """(batch, frames, inputs) to (batch, samples) at the reference level.
 
-        There are hop samples for each frame, and may be a few more at the end.
+        There are hop samples for each frame, and may be a few more at the end. `pitch` is in
+        Hz, twice for each frame.
         """
 
     def losses(

@@ -41,6 +41,7 @@ class HifiGan(Generator):
         self,
         inputs: int,
         hop: int,
+        sample_rate: int,
         *,
         channels: int,
         rates: Sequence[int],
@@ -62,7 +63,9 @@ class HifiGan(Generator):
             )
         self.conv_post = Conv(channels, 1, 7)
 
-    def forward(self, features: Tensor, frames: Tensor | None = None) -> Tensor:
+    def forward(
+        self, features: Tensor, frames: Tensor | None = None, pitch: Tensor | None = None
+    ) -> Tensor:
         x, lengths = self.conv_pre(features, frames), frames
         for stage, upsample in enumerate(self.ups):
             x = upsample(masked(functional.leaky_relu(x, SLOPE), lengths))

@@ -4,7 +4,6 @@ The network shapes only the envelope. The harmonics come from a pitch contour, s
 where frames have been averaged.
 """
 
-import math
 from functools import cache
 from typing import NamedTuple
 
@@ -15,13 +14,13 @@ from torch.nn import functional
 
 from wavlm2audio.dsp import pitch, spectrum
 from wavlm2audio.dsp.levels import REFERENCE
-from wavlm2audio.dsp.waveform import RATE
+from wavlm2audio.dsp.pulses import pulses, turns, unit_spectrum
+from wavlm2audio.dsp.waveform import RATE, STEP
 from wavlm2audio.generators.spectral import NOISE_FRAMES
 from wavlm2audio.nn.blocks import SMALL, Stack
 from wavlm2audio.nn.layers import Linear
 
 _KNOTS = 96, 12  # Of the envelope, and of the share of it that is periodic.
-_TONES = 8
 
 
 class Filter(NamedTuple):
@@ -60,36 +59,23 @@ def _minimum_phase() -> np.ndarray:
 @cache
 def _noise() -> np.ndarray:
     """This generator's stream never changes."""
-    return (
-        np.random.RandomState(0).standard_normal(2 * NOISE_FRAMES * pitch.STEP).astype(np.float32)
-    )
+    return np.random.RandomState(0).standard_normal(2 * NOISE_FRAMES * STEP).astype(np.float32)
 
 
 def _constant(array: np.ndarray, like: Tensor) -> Tensor:
     return torch.from_numpy(array).to(like.device)
 
 
-def _unit_spectrum(source: Tensor) -> Tensor:
-    return spectrum.analyse(source, pitch.STEP) / math.sqrt(spectrum.WINDOW_POWER)
-
-
-def cycles(contour: Tensor) -> tuple[Tensor, Tensor]:
-    """At each sample, the period in samples and the number of periods so far."""
-    octaves = functional.interpolate(contour[:, None, :, 0], scale_factor=pitch.STEP, mode="linear")
-    period = RATE / pitch.hertz(octaves[:, 0])
-    exact = torch.float32 if contour.is_mps else torch.float64
-    return period, period.to(exact).reciprocal().cumsum(-1)
-
-
-def pulses(period: Tensor, turns: Tensor) -> Tensor:
-    angle = math.pi * ((turns - turns.round()).float() * period).abs() + 1e-6
-    return _unit_spectrum((angle.sin() / angle - 1 / period) * period.sqrt())
+def periods(contour: Tensor) -> Tensor:
+    """At each sample, in samples."""
+    octaves = functional.interpolate(contour[:, None, :, 0], scale_factor=STEP, mode="linear")
+    return RATE / pitch.hertz(octaves[:, 0])
 
 
 class SourceFilter(nn.Module):
     def __init__(self, inputs: int, *, width: int, blocks: int) -> None:
         super().__init__()
-        self.entry, self.tones = Linear(inputs, width), Linear(2 * (2 * _TONES + 1), width)
+        self.entry, self.tones = Linear(inputs, width), Linear(2 * pitch.EMBEDDING, width)
         self.frames, self.split = Stack(width, blocks), Linear(width, 2 * (fine := width * 5 // 8))
         self.steps, self.norm = Stack(fine, 1), nn.LayerNorm(fine)
         self.exit = Linear(fine, sum(_KNOTS), gain=SMALL)
@@ -97,9 +83,7 @@ class SourceFilter(nn.Module):
     def envelope(self, features: Tensor, contour: Tensor) -> tuple[Tensor, Tensor]:
         """The log-envelope, and the logit of its periodic share."""
         batch, frames, _ = features.shape
-        octaves, voicing = contour[..., :1], contour[..., 1:]
-        angles = octaves * torch.arange(1, _TONES + 1, device=contour.device)
-        tones = torch.cat([voicing * angles.sin(), voicing * angles.cos(), 4 * voicing - 2], -1)
+        tones, voicing = pitch.embedded(contour), contour[..., 1:]
         x = self.entry(features).float() + self.tones(tones.reshape(batch, frames, -1))
         x = self.steps(self.split(self.frames(x)).float().reshape(batch, 2 * frames, -1))
         envelope, periodic = self.exit(self.norm(x)).float().split(_KNOTS, -1)
@@ -111,20 +95,21 @@ class SourceFilter(nn.Module):
 
     def predict(self, features: Tensor, contour: Tensor) -> Filter:
         envelope, periodic = self.envelope(features, contour)
-        return Filter(envelope, periodic.sigmoid(), pulses(*cycles(contour)))
+        period = periods(contour)
+        return Filter(envelope, periodic.sigmoid(), pulses(period, turns(period), STEP))
 
     def render(self, shape: Filter) -> Tensor:
         envelope, periodic, source = shape
         with torch.autocast(envelope.device.type, enabled=False):
-            places = torch.arange(envelope.shape[1] * pitch.STEP, device=envelope.device)
-            noise = _unit_spectrum(_constant(_noise(), envelope)[places % len(_noise())][None])
+            places = torch.arange(envelope.shape[1] * STEP, device=envelope.device)
+            noise = unit_spectrum(_constant(_noise(), envelope)[places % len(_noise())][None], STEP)
             angle = envelope.detach() @ _constant(_minimum_phase(), envelope)
             (real, imaginary), cos, sin = source.unbind(-1), angle.cos(), angle.sin()
             delayed = torch.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], -1)
             gain = envelope.exp()
             mix = spectrum.scaled(delayed, gain * (periodic + 1e-6).sqrt())
             mix = mix + spectrum.scaled(noise, gain * (1 - periodic + 1e-6).sqrt())
-            return spectrum.Inverse(mix, pitch.STEP)(mix) * REFERENCE
+            return spectrum.Inverse(mix, STEP)(mix) * REFERENCE
 
     def forward(self, features: Tensor, contour: Tensor) -> Tensor:
         """(batch, frames, inputs) and its contour to (batch, 320 frames)."""

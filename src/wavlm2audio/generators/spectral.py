@@ -16,8 +16,10 @@ from torch.nn import functional
 from wavlm2audio.dsp import spectrum
 from wavlm2audio.dsp.levels import REFERENCE
 from wavlm2audio.dsp.padding import stretched, widened
+from wavlm2audio.dsp.pitch import track_hertz
 from wavlm2audio.generators import losses
 from wavlm2audio.generators.base import Generator, Losses
+from wavlm2audio.generators.excitation import Excitation
 from wavlm2audio.generators.losses import COMPRESSION
 from wavlm2audio.generators.postfilter import sharpen
 from wavlm2audio.nn.blocks import SMALL, Stack
@@ -28,15 +30,17 @@ LOW_BINS = 40
 # The distance between chunks, so that two of them start from the same phase where they overlap.
 NOISE_FRAMES = 468
 _TRAINING_ITERATIONS = 4
+_PITCHED_SHARE = 0.3  # Of training crops. The others teach it to do without a track.
 
 
 class Prediction(NamedTuple):
     log_magnitude: Tensor  # (batch, steps, bins), of audio whose RMS is 1. A frame is two steps.
-    low_band: Tensor  # (batch, steps, LOW_BINS, 2), with its magnitude raised to COMPRESSION.
+    # (batch, steps, bins, 2): the low band, with its magnitude raised to COMPRESSION, or pulses.
+    start: Tensor
 
 
 def _full_band(low_band: Tensor) -> Tensor:
-    return functional.pad(low_band, (0, 0, 0, spectrum.BINS - LOW_BINS))
+    return functional.pad(low_band, (0, 0, 0, spectrum.BINS - low_band.shape[2]))
 
 
 class SpectralGenerator(Generator):
@@ -50,12 +54,14 @@ class SpectralGenerator(Generator):
         self,
         inputs: int,
         hop: int,
+        sample_rate: int,
         *,
         widths: Sequence[int],
         blocks: Sequence[int],
         head_blocks: int,
         iterations: int,
         sharpening: float,
+        pitch: bool,
     ) -> None:
         """Each width after the first doubles the rate."""
         super().__init__()
@@ -74,6 +80,10 @@ class SpectralGenerator(Generator):
         self.harmonics = Linear(2 * LOW_BINS, self.head_width)
         self.head = Stack(self.head_width, head_blocks)
         self.magnitude = Linear(self.head_width, spectrum.BINS, gain=SMALL)
+        self.takes_pitch = pitch
+        if pitch:
+            sizes = widths[0], self.head_width, LOW_BINS
+            self.excitation = Excitation(*sizes, self.step, sample_rate)
 
     @torch.no_grad()
     def standardise(self, frames: Tensor, strength: float) -> None:
@@ -84,19 +94,33 @@ class SpectralGenerator(Generator):
         return functional.linear(centred.to(self.whitener.dtype), self.whitener)
 
     def predict(
-        self, features: Tensor, frames: Tensor | None = None, *, detached: bool = False
+        self,
+        features: Tensor,
+        frames: Tensor | None = None,
+        pitch: Tensor | None = None,
+        *,
+        detached: bool = False,
     ) -> Prediction:
         """`detached` keeps the magnitudes' gradient out of the low band, as training does."""
         batch, steps = features.shape[0], stretched(frames, 2)
-        x = self.stages[0](self.entry(self.whitened(features - self.mean)), frames)
+        source = None if pitch is None else self.excitation.source(pitch, steps)
+        x = self.entry(self.whitened(features - self.mean))
+        x = self.stages[0](x if source is None else x + source.embedding, frames)
         for index, split in enumerate(self.splits, 1):
             x = split(x).reshape(batch, 2 * x.shape[1], -1)
             x = self.stages[index](x, stretched(frames, 2**index))
         x = self.norm(x).reshape(batch, -1, self.head_width)
+        if source is not None:
+            x = self.head(x + self.excitation.harmonics(source), steps)
+            return Prediction(*self.excitation.shaped(self._log_magnitude(x), x, source))
         low_band = torch.unflatten(widened(self.low_band(x)), -1, (LOW_BINS, 2))
         guide = self._harmonics(low_band.detach() if detached else low_band, steps)
-        x = self.head(x + self.harmonics(guide), steps)
-        return Prediction(widened(self.magnitude(x)).clamp(max=7), low_band)
+        return Prediction(
+            self._log_magnitude(self.head(x + self.harmonics(guide), steps)), low_band
+        )
+
+    def _log_magnitude(self, x: Tensor) -> Tensor:
+        return widened(self.magnitude(x)).clamp(max=7)
 
     def _harmonics(self, low_band: Tensor, steps: Tensor | None) -> Tensor:
         """The rough waveform's spectrum, and its rectified copy's, which has every harmonic."""
@@ -107,29 +131,35 @@ class SpectralGenerator(Generator):
         return torch.cat([strength, (rectified + 1e-8) ** (COMPRESSION / 2)], -1)
 
     def synthesise(self, made: Prediction, iterations: int, frames: Tensor | None = None) -> Tensor:
-        places = torch.arange(made.low_band.shape[1], device=self.noise.device) % len(self.noise)
-        start = _full_band(made.low_band) + self.noise[places]
+        places = torch.arange(made.start.shape[1], device=self.noise.device) % len(self.noise)
+        start = _full_band(made.start) + self.noise[places]
         inverse = spectrum.Inverse(start, self.step, stretched(frames, 2))
         audio = spectrum.griffin_lim(made.log_magnitude.exp(), start, iterations, inverse)
         return audio * REFERENCE
 
-    def forward(self, features: Tensor, frames: Tensor | None = None) -> Tensor:
-        log_magnitude, low_band = self.predict(features, frames)
+    def forward(
+        self, features: Tensor, frames: Tensor | None = None, pitch: Tensor | None = None
+    ) -> Tensor:
+        log_magnitude, start = self.predict(features, frames, pitch)
         if self.sharpening:
             log_magnitude = sharpen(log_magnitude, self.sharpening)
-        return self.synthesise(Prediction(log_magnitude, low_band), self.iterations, frames)
+        return self.synthesise(Prediction(log_magnitude, start), self.iterations, frames)
 
     def losses(
         self, features: Tensor, target: Tensor, gains: Tensor
     ) -> tuple[Losses, Callable[[], Tensor]]:
-        log_magnitude, low_band = self.predict(features, detached=True)
+        free = len(target) - round(_PITCHED_SHARE * len(target) * self.takes_pitch)
+        parts = [self.predict(features[:free], detached=True)]
+        if free < len(target):
+            parts.append(self.predict(features[free:], None, track_hertz(target[free:])))
         with torch.autocast(target.device.type, enabled=False):
             made = Prediction(
-                log_magnitude + gains[..., None].log(),
-                low_band * gains[..., None, None] ** COMPRESSION,
+                torch.cat([part.log_magnitude for part in parts]) + gains[..., None].log(),
+                torch.cat([_full_band(part.start) for part in parts]),
             )
+            made = made._replace(start=made.start * gains[..., None, None] ** COMPRESSION)
             wanted = losses.target_spectrum(target, self.step)
             terms = losses.magnitude_losses(made.log_magnitude, wanted)
-            terms["phase"] = losses.phase_loss(made.low_band, wanted)
+            terms["phase"] = losses.phase_loss(made.start[:free, :, :LOW_BINS], wanted[:free])
             terms["ripple"] = losses.ripple_loss(made.log_magnitude, wanted)
         return terms, lambda: self.synthesise(made, _TRAINING_ITERATIONS)

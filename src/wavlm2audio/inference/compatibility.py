@@ -11,6 +11,7 @@ from wavlm2audio.errors import InputError
 from wavlm2audio.inference.chunks import Block
 from wavlm2audio.model.config import EncoderConfig, Origin
 from wavlm2audio.model.fusion import Statistics
+from wavlm2audio.storage.feature_files import Frames
 
 _FIT = "wavlm2audio fit --encoder THEIR_ENCODER --layers THEIR_LAYERS --data DIR -o MODEL"
 _WEIGHT_TOLERANCE = 0.02
@@ -71,10 +72,10 @@ def check_layers(stack: NDArray[Any]) -> None:
         )
 
 
-def as_frames(values: Block, encoder: EncoderConfig) -> Block:
-    if values.shape[1] != encoder.width:
-        raise InputError(f"The features have {values.shape[1]} values, not {encoder.width}.")
-    return values
+def of_width(part: Frames, encoder: EncoderConfig) -> Frames:
+    if part.values.shape[1:] != (encoder.width,):
+        raise InputError(f"Each frame is shaped {part.values.shape[1:]}, not ({encoder.width},).")
+    return part
 
 
 def check_statistics(frames: Block, statistics: Statistics, encoder: EncoderConfig) -> None:

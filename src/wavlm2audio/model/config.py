@@ -70,6 +70,7 @@ class SpectralConfig(Settings):
     head_blocks: Count = 1
     iterations: Count = 16
     sharpening: float = Field(default=0, ge=0, le=1)
+    pitch: bool = False  # Whether it can take a pitch track.
 
     @model_validator(mode="after")
     def _has_blocks_for_each_width(self) -> Self:

@@ -4,10 +4,12 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from wavlm2audio.dsp import loudness as levels
 from wavlm2audio.dsp.levels import REFERENCE
 from wavlm2audio.dsp.padding import masked, stretched, valid, widened
+from wavlm2audio.dsp.pitch import track_hertz
 from wavlm2audio.encoders.base import Encoder
 from wavlm2audio.errors import InputError
 from wavlm2audio.generators.base import Generator
@@ -19,6 +21,7 @@ from wavlm2audio.model.fusion import Fusion, Statistics
 from wavlm2audio.model.unmixer import Unmixer
 
 GENERATORS: dict[str, type[Generator]] = {"spectral": SpectralGenerator, "hifigan": HifiGan}
+NO_PITCH = "This model takes no pitch track. Those that `fit` makes for middle layers do."
 _ADAPTERS = {"dilated": DilatedAdapter, "residual": ResidualAdapter}
 
 
@@ -44,7 +47,9 @@ class VocoderModule(nn.Module):
             self.adapter = _ADAPTERS[sizes.pop("kind")](width, **sizes)
             width = config.adapter.width
         sizes = config.generator.model_dump()
-        self.generator = GENERATORS[sizes.pop("kind")](width, self.rates.output_hop, **sizes)
+        self.generator = GENERATORS[sizes.pop("kind")](
+            width, self.rates.output_hop, self.rates.output, **sizes
+        )
 
     @property
     def origin(self) -> Origin:
@@ -65,29 +70,51 @@ class VocoderModule(nn.Module):
         lengths = _checked(audio, "samples", lengths)
         return levels.rms(levels.centred(audio, lengths), lengths)[:, 0]
 
+    def pitch(self, audio: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """(batch, 2 frames): Hz, or 0 where unvoiced. It is tracked, so it has no gradient."""
+        lengths, hop = _checked(audio, "samples", lengths), self.rates.input_hop
+        clips = audio if lengths is None else map(lambda x, n: x[:n], audio, lengths)
+        tracks = (track_hertz(levels.for_encoder(clip[None], hop)) for clip in clips)
+        steps = 2 * -(-audio.shape[1] // hop)
+        return torch.cat([functional.pad(hertz, (0, steps - hertz.shape[1])) for hertz in tracks])
+
     def decode(
-        self, features: Tensor, frames: Tensor | None = None, *, loudness: Tensor | None = None
+        self,
+        features: Tensor,
+        frames: Tensor | None = None,
+        *,
+        loudness: Tensor | None = None,
+        pitch: Tensor | None = None,
     ) -> Tensor:
         """(batch, frames, width) to (batch, samples), at -26 dBFS unless `loudness` is given.
 
         That is each clip's RMS as (batch,), or the RMS around each frame as (batch, frames).
+        `pitch` is (batch, 2 frames), in Hz, with 0 where unvoiced.
         """
         frames = _checked(features, f"frames, {self.config.encoder.width}", frames)
+        if pitch is not None and not self.generator.takes_pitch:
+            raise InputError(NO_PITCH)
+        if pitch is not None and pitch.shape != (len(features), 2 * features.shape[1]):
+            raise InputError(f"Pitch is (batch, 2 frames), not {tuple(pitch.shape)}.")
         features = masked(widened(features), frames)
         x = features if self.unmixer is None else self.unmixer(features, frames)
-        audio = masked(self.generate(x, frames), stretched(frames, self.rates.output_hop))
+        audio = masked(self.generate(x, frames, pitch), stretched(frames, self.rates.output_hop))
         if loudness is None:
             return audio
         if loudness.shape not in (features.shape[:1], features.shape[:2]):
             raise InputError(f"Loudness is (batch,) or (batch, frames), not {loudness.shape}.")
         return self.at_loudness(audio, loudness, frames, whole=loudness.ndim == 1)
 
-    def forward(self, audio: Tensor, lengths: Tensor | None = None) -> Tensor:
+    def forward(
+        self, audio: Tensor, lengths: Tensor | None = None, *, pitch: Tensor | None = None
+    ) -> Tensor:
         """Encodes and decodes, keeping each clip's length and loudness."""
         lengths, rates = _checked(audio, "samples", lengths), self.rates
         features, frames = self.encode(audio, lengths)
-        frames_or_whole = None if lengths is None else frames
-        made = self.decode(features, frames_or_whole, loudness=self.loudness(audio, lengths))
+        level = self.loudness(audio, lengths)
+        made = self.decode(
+            features, None if lengths is None else frames, loudness=level, pitch=pitch
+        )
         made = made[:, : rates.output_samples(audio.shape[1])]
         return masked(made, None if lengths is None else rates.output_samples(lengths))
 
@@ -99,8 +126,10 @@ class VocoderModule(nn.Module):
         """The generator's input."""
         return unmixed if self.adapter is None else self.adapter(unmixed, frames)
 
-    def generate(self, unmixed: Tensor, frames: Tensor | None = None) -> Tensor:
-        audio: Tensor = self.generator(self.adapt(unmixed, frames), frames)
+    def generate(
+        self, unmixed: Tensor, frames: Tensor | None = None, pitch: Tensor | None = None
+    ) -> Tensor:
+        audio: Tensor = self.generator(self.adapt(unmixed, frames), frames, pitch)
         return audio[:, : unmixed.shape[1] * self.rates.output_hop]
 
     def at_loudness(

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from wavlm2audio.dsp import loudness as levels
-from wavlm2audio.model.module import VocoderModule
+from wavlm2audio.errors import InputError
+from wavlm2audio.model.module import NO_PITCH, VocoderModule
 from wavlm2audio.published.protocol import CHUNKS
 
 _SHORTEST = 400  # Samples, for one frame.
@@ -18,7 +19,11 @@ class PublishedModule(VocoderModule):
 
     chunking = CHUNKS
 
-    def forward(self, audio: Tensor, lengths: Tensor | None = None) -> Tensor:
+    def forward(
+        self, audio: Tensor, lengths: Tensor | None = None, *, pitch: Tensor | None = None
+    ) -> Tensor:
+        if pitch is not None:
+            raise InputError(NO_PITCH)
         made = self.as_published(audio, lengths)
         gain = self.loudness(audio, lengths)[:, None] / levels.rms(made, lengths)
         return levels.limited(made * gain)
@@ -31,7 +36,9 @@ class PublishedModule(VocoderModule):
         made = self.generator(self.adapt(self.fusion(self.encoder(padded, aligned=False))))
         return _stretched(made, padded.shape[1])[:, : audio.shape[1]]
 
-    def generate(self, unmixed: Tensor, frames: Tensor | None = None) -> Tensor:
+    def generate(
+        self, unmixed: Tensor, frames: Tensor | None = None, pitch: Tensor | None = None
+    ) -> Tensor:
         hop = self.rates.output_hop
         if frames is not None:
             return _one_by_one(self.generate, unmixed, frames, hop)

@@ -15,6 +15,7 @@ from av.container import InputContainer
 from wavlm2audio.dsp.waveform import RATE, Samples, checked, mix_weights, to_mono
 from wavlm2audio.errors import InputError
 from wavlm2audio.storage import truncation
+from wavlm2audio.storage.decoding import Decoder
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +31,8 @@ SUFFIXES = frozenset(
     for name in names.split()
 )
 _BLOCK = 1 << 18
-_AUDIBLE_LOSS = 0.015
-_TAGS = b"ID3", b"TAG", b"APETAGEX"
+_AUDIBLE_LOSS = 0.015  # In seconds.
+_DAMAGED = "not audio, or damaged or truncated"
 
 
 class AudioError(InputError):
@@ -70,9 +71,7 @@ def _opened(path: Path, track: int | None) -> Iterator[tuple[InputContainer, Aud
     except InputError as error:
         raise AudioError(path, str(error)) from error
     except (av.FFmpegError, OSError) as error:
-        cause = (
-            "it cannot be read" if isinstance(error, PermissionError) else "not audio, or damaged"
-        )
+        cause = "it cannot be read" if isinstance(error, PermissionError) else _DAMAGED
         raise AudioError(path, f"{cause} ({error.strerror})") from error
 
 
@@ -81,60 +80,6 @@ def duration(path: Path, track: int | None = None) -> float:
     with _opened(path, track) as opened:
         declared = truncation.declared_seconds(*opened)
     return declared or sum(x.shape[1] / rate for x, rate in native_blocks(path, track=track))
-
-
-class _Decoder:
-    """Decodes what FFmpeg can, as its own command does, and keeps count of the rest."""
-
-    def __init__(self, container: InputContainer, stream: AudioStream) -> None:
-        self.container, self.stream = container, stream
-        self.found = self.skipped = self.span = self.others_end = 0.0
-        self.ended_badly = False
-
-    def frames(self) -> Iterator[av.AudioFrame]:
-        first = None
-        # With no length of its own, the track is judged by how far all of them reach.
-        for packet in self._packets([self.stream] if self.stream.duration else []):
-            if packet.pts and packet.time_base and not self.stream.duration:
-                end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
-                self.others_end = max(self.others_end, end)
-            if packet.stream is not self.stream:
-                continue
-            try:
-                frames = packet.decode()
-            except av.FFmpegError:
-                self._skip(packet)
-                continue
-            self.ended_badly &= not packet.size
-            for frame in frames:
-                seconds = frame.samples / frame.rate
-                self.found += seconds
-                if (time := frame.time) is not None:
-                    first = time if first is None else first
-                    self.span = time + seconds - first
-                yield frame
-
-    def _packets(self, streams: list[AudioStream]) -> Iterator["av.Packet[AudioStream]"]:
-        try:
-            yield from self.container.demux(*streams)  # type: ignore[misc]
-        except av.InvalidDataError:
-            self.ended_badly = True
-
-    def _skip(self, packet: "av.Packet[AudioStream]") -> None:
-        self.ended_badly = True
-        if (data := bytes(packet).strip(b"\0")) and not data.startswith(_TAGS):
-            by_size = 8 * len(data) / (self.stream.codec_context.bit_rate or np.inf)
-            self.skipped += max(by_size, float((packet.duration or 0) * (packet.time_base or 0)))
-
-    def lost_seconds(self, path: Path) -> float:
-        """Raises if the file is truncated."""
-        end = max(self.found + self.skipped, self.span, self.others_end)
-        missing = truncation.missing_seconds(path, self.container, self.stream, end)
-        # A FLAC cut on purpose keeps its old header, but ends on a whole frame.
-        if missing and (self.ended_badly or self.container.format.name != "flac"):
-            raise InputError(f"the file is truncated, after {self.found:.2f} s")
-        gaps = self.span - self.found  # Clocks drift, so only large ones count.
-        return max(self.skipped, gaps if gaps > 0.05 else 0) + missing
 
 
 def native_blocks(
@@ -150,7 +95,7 @@ def native_blocks(
         start += float((audio.start_time or 0) * (audio.time_base or 0)) if start else 0
         if start and audio.time_base:
             container.seek(int(start / audio.time_base), stream=audio)
-        decoder = _Decoder(container, audio)
+        decoder = Decoder(container, audio)
         frames = decoder.frames()
         if start or seconds is not None:
             frames = _part(frames, start, seconds or np.inf)
@@ -167,9 +112,9 @@ def native_blocks(
                     yield checked(np.stack(planes), block.rate), block.rate
         lost = decoder.lost_seconds(path) if not start and seconds is None else 0
         if empty:
-            raise InputError("not audio, or damaged" if decoder.skipped else "it holds no samples")
+            raise InputError(_DAMAGED if decoder.skipped else "it holds no samples")
         if warn and lost >= _AUDIBLE_LOSS:
-            log.warning("Warning: %s: %.2f s of it cannot be decoded, and is left out.", path, lost)
+            log.warning("Warning: %s: %.2f s of it is missing or cannot be decoded.", path, lost)
 
 
 def _part(frames: Iterator[av.AudioFrame], start: float, seconds: float) -> Iterator[av.AudioFrame]:

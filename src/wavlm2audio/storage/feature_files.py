@@ -1,9 +1,10 @@
 """Features on disk, read and written a block at a time: an hour of them is 550 MB."""
 
 import json
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,22 +14,32 @@ from wavlm2audio.errors import InputError
 from wavlm2audio.model.config import Origin
 from wavlm2audio.storage.formats import check_version, reading
 
-FORMAT = 1
+FORMAT = 2
 SUFFIXES = ".safetensors", ".npy"
 _HEADER_BYTES = 8184
+_LOWEST_HZ, _HIGHEST_HZ = 20, 2000
 
 Values = NDArray[np.float32]
 
 
+class Frames(NamedTuple):
+    values: Values
+    loudness: Values
+    pitch: Values | None = None
+
+
 class Part(Protocol):
-    @property
-    def values(self) -> Values: ...
-    @property
-    def loudness(self) -> Values: ...
-    @property
-    def origin(self) -> Origin | None: ...
-    @property
-    def samples(self) -> int | None: ...
+    values: Values
+    loudness: Values
+    origin: Origin | None
+    samples: int | None
+    pitch: Values | None
+
+
+def checked_pitch(hertz: Values) -> Values:
+    if not ((hertz == 0) | ((hertz >= _LOWEST_HZ) & (hertz <= _HIGHEST_HZ))).all():
+        raise InputError(f"Pitch must be from {_LOWEST_HZ} to {_HIGHEST_HZ} Hz, or 0 if unvoiced.")
+    return hertz
 
 
 def is_bare(path: Path) -> bool:
@@ -43,33 +54,37 @@ def write(scratch: Path, parts: Iterable[Part], name: Path) -> None:
     bare = is_bare(name)
     with scratch.open("wb") as file:
         file.seek(128 if bare else 8 + _HEADER_BYTES)
-        levels = []
+        tracks: dict[str, list[Values]] = {"loudness": [], "pitch": []}
         for part in parts:
             file.write(part.values.astype("<f4").tobytes())
-            levels.append(part.loudness.astype("<f4"))
-        loudness = np.concatenate(levels)
-        shape = len(loudness), part.values.shape[1]
-        if not bare:
-            file.write(loudness.tobytes())
+            tracks["loudness"].append(part.loudness)
+            if part.pitch is not None:
+                if bare:
+                    raise InputError("A .npy file cannot hold a pitch track. Write .safetensors.")
+                tracks["pitch"].append(part.pitch)
+        joined = {key: np.concatenate(x, dtype="<f4") for key, x in tracks.items() if x}
+        shape = len(joined["loudness"]), part.values.shape[1]
+        file.writelines([] if bare else (track.tobytes() for track in joined.values()))
         file.seek(0)
         if bare:
             description = {"descr": "<f4", "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, description)
         else:
-            file.write(_HEADER_BYTES.to_bytes(8, "little") + _header(shape, part))
+            shapes = {"features": shape} | {key: track.shape for key, track in joined.items()}
+            file.write(_HEADER_BYTES.to_bytes(8, "little") + _header(shapes, part))
 
 
-def _header(shape: tuple[int, int], last: Part) -> bytes:
+def _header(shapes: Mapping[str, tuple[int, ...]], last: Part) -> bytes:
     if last.origin is None:
         raise InputError("These features came from a bare array, so save them as .npy.")
-    middle = 4 * shape[0] * shape[1]
-    end = middle + 4 * shape[0]
-    about = {"format": FORMAT, "samples": last.samples, **last.origin.model_dump()}
-    header = {
-        "__metadata__": {"wavlm2audio.features": json.dumps(about)},
-        "features": {"dtype": "F32", "shape": shape, "data_offsets": [0, middle]},
-        "loudness": {"dtype": "F32", "shape": shape[:1], "data_offsets": [middle, end]},
-    }
+    # A release that would drop the pitch must refuse the file.
+    version = FORMAT if "pitch" in shapes else 1
+    about = {"format": version, "samples": last.samples, **last.origin.model_dump()}
+    header: dict[str, object] = {"__metadata__": {"wavlm2audio.features": json.dumps(about)}}
+    end = 0
+    for name, shape in shapes.items():
+        start, end = end, end + 4 * math.prod(shape)
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
     return json.dumps(header).encode().ljust(_HEADER_BYTES)
 
 
@@ -82,15 +97,18 @@ class FeatureFile:
             self.samples: int | None = about.pop("samples")
             self.origin = Origin.model_validate(about)
             self.frames: int = file.get_slice("features").get_shape()[0]
-            if file.get_slice("loudness").get_shape() != [self.frames]:
-                raise ValueError("it needs a loudness for each frame")
+            self.has_pitch = "pitch" in file.keys()  # noqa: SIM118
+            for name, count in [("loudness", 1), *[("pitch", 2)] * self.has_pitch]:
+                if file.get_slice(name).get_shape() != [count * self.frames]:
+                    raise ValueError(f"its {name} does not match its frames")
 
-    def read(self, frames: slice) -> tuple[Values, Values]:
-        """The features and their loudness."""
-        frames = slice(*frames.indices(self.frames))
+    def read(self, frames: slice) -> Frames:
+        start, stop, _ = frames.indices(self.frames)
         # Opened anew each time, so that the pages already read leave memory.
         with reading(self.path, "features"), safe_open(self.path, "np") as file:
-            return file.get_slice("features")[frames], file.get_slice("loudness")[frames]
+            values, loudness = (file.get_slice(key)[start:stop] for key in ("features", "loudness"))
+            pitch = file.get_slice("pitch")[2 * start : 2 * stop] if self.has_pitch else None
+        return Frames(values, loudness, pitch)
 
 
 def map_array(path: Path) -> NDArray[Any]:

@@ -43,6 +43,7 @@ class Position:
     @property
     def summary(self) -> str:
         names = {"mel": "log-mel L1", "pesq": "PESQ", "stoi": "STOI"}
+        names |= {f"{name}_with_pitch": f"{label} with pitch" for name, label in names.items()}
         return ", ".join(
             f"{names.get(name, name)} {value:.3f}" for name, value in self.scores.items()
         )

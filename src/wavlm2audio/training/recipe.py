@@ -83,7 +83,7 @@ class Recipe(Settings):
 
     optimiser: Literal["adamw", "muon"] = "adamw"
     learning_rate: PositiveFloat = 2e-4
-    fusion_learning_rate: PositiveFloat | None = None
+    fusion_learning_rate: NonNegativeFloat | None = None
     discriminator_learning_rate: PositiveFloat | None = None
     betas: tuple[Beta, Beta] = (0.8, 0.99)
     weight_decay: NonNegativeFloat = 0.01
@@ -119,10 +119,17 @@ class VocoderRecipe(Recipe):
     layers_from_init: bool = False
     unmix_stages: int = Field(0, ge=0, le=64)
     whitening: Share = 0.5
+    perturbed: Share = 0
     fusion_slope: float = 0
 
     def own_losses(self) -> Sequence[str]:
         return GENERATORS[self.model.generator.kind].LOSSES
+
+    @model_validator(mode="after")
+    def _knows_its_features(self) -> Self:
+        if self.perturbed and not (self.init and self.fusion_learning_rate == 0):
+            raise ValueError("perturbed needs settled features: init, and fusion_learning_rate 0")
+        return self
 
 
 class ConverterRecipe(Recipe):

@@ -26,7 +26,8 @@ class Trainable:
         others = [w for w in self.weights if all(w is not taken for taken in matrices + logits)]
         groups: list[dict[str, Any]] = [{"params": others}]
         if logits:
-            groups.append({"params": logits, "lr": recipe.fusion_learning_rate or rate})
+            own = recipe.fusion_learning_rate
+            groups.append({"params": logits, "lr": rate if own is None else own})
         decay = recipe.weight_decay
         self.optimisers: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(

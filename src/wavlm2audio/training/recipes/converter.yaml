@@ -1,4 +1,4 @@
-# The voice converter: a pitch reader, a decoder and a flow. It matches on the last layer listed.
+# The voice converter: a pitch predictor, a decoder and a flow. It matches on the last layer listed.
 encoder: facebook/wav2vec2-base-960h
 layers: 0,2,4
 converter: {}

@@ -13,6 +13,7 @@ from wavlm2audio.conversion.model import ConverterModel
 from wavlm2audio.conversion.speaker import Speech
 from wavlm2audio.corpus.clips import Clip
 from wavlm2audio.dsp import pitch
+from wavlm2audio.dsp.waveform import STEP
 from wavlm2audio.errors import InputError
 from wavlm2audio.generators.losses import magnitude_losses, target_spectrum
 from wavlm2audio.inference.runtime import Runtime
@@ -108,14 +109,14 @@ class ConverterTask(Task):
                 "pitch": pitch_predictor.loss(model.reader(states[0].float()), contour),
                 "flow": model.flow.loss(exact - mean, given),
             }
-        terms |= magnitude_losses(shape.log_magnitude, target_spectrum(target, pitch.STEP))
+        terms |= magnitude_losses(shape.log_magnitude, target_spectrum(target, STEP))
         return self.objective(terms, lambda: model.decoder.render(shape), target, step, progress)
 
     @torch.no_grad()
     def validate(self, clips: ValidationSet) -> Validation:
         """Scores the decoder and the pitch predictor, by reconstruction."""
 
-        def rebuild(states: Tensor) -> Tensor:
+        def rebuild(states: Tensor, _: Tensor) -> Tensor:
             speech = self.model.speech(states)
             made: Tensor = self.model.decoder(speech.mel[None], speech.contour[None])
             return made

@@ -9,7 +9,7 @@ from wavlm2audio.model.module import VocoderModule
 from wavlm2audio.training.recipe import VocoderRecipe
 from wavlm2audio.vocoder import build_module
 
-_WITHOUT_WEIGHTS = {"iterations", "sharpening"}
+_CHANGEABLE = {"iterations", "sharpening", "pitch"}
 
 
 def continues(donor: VocoderModule | None, reads: EncoderConfig) -> bool:
@@ -28,7 +28,7 @@ def new_module(
                 f"{recipe.init} has a {fields['generator']['kind']} generator, "
                 f"and the recipe trains a {recipe.model.generator.kind} one."
             )
-        given = _WITHOUT_WEIGHTS & recipe.model.generator.model_fields_set
+        given = _CHANGEABLE & recipe.model.generator.model_fields_set
         fields["generator"] |= recipe.model.generator.model_dump(include=given)
     unmixer = None
     if donor and continues(donor, reads):

@@ -47,12 +47,12 @@ class ValidationSet:
             raise InputError("None of the validation clips can be read.")
 
     @torch.no_grad()
-    def score(self, rebuild: Callable[[Tensor], Tensor]) -> Validation:
-        """`rebuild` turns one clip's states into a batch of one."""
+    def score(self, rebuild: Callable[[Tensor, Tensor], Tensor]) -> Validation:
+        """`rebuild` turns one clip's states into a batch of one. It may track the clip's pitch."""
         scores: dict[str, list[float]] = {"mel": [], "pesq": [], "stoi": []}
         examples: dict[str, Samples] = {}
         for index, (states, target) in enumerate(self.pairs):
-            made = rebuild(states)[0].cpu()
+            made = rebuild(states, target)[0].cpu()
             scores["mel"].append(float(mel(made, target)))
             for measure in [perceptual.pesq] * installed("pesq") + [perceptual.stoi]:
                 with contextlib.suppress(perceptual.UnscorableError):

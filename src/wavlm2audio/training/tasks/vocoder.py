@@ -1,19 +1,22 @@
 """Training a vocoder's module, with or without discriminators."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from wavlm2audio.errors import InputError
 from wavlm2audio.inference.runtime import Runtime
 from wavlm2audio.model.config import parse_layers
 from wavlm2audio.storage import encoders, models
 from wavlm2audio.storage.encoders import EncoderSource
 from wavlm2audio.training.data.batches import Batch, CachedCrops, Crops
 from wavlm2audio.training.data.extractor import Extractor
+from wavlm2audio.training.data.perturb import Perturber
 from wavlm2audio.training.data.pieces import Piece, as_pair
 from wavlm2audio.training.data.rolling import RollingCrops
 from wavlm2audio.training.data.sources import Source
@@ -47,6 +50,8 @@ class VocoderTask(Task):
         self._keeps_unmixer = (
             self._continued and donor and donor.config.unmixer == self.module.config.unmixer
         )
+        if recipe.perturbed and (self.module.unmixer or not self._continued):
+            raise InputError(f"perturbed needs the features of {recipe.init}, and no unmixer.")
         self._states: Tensor | None = None  # (layers, frames, width)
         self.module.generator.parametrise()
         self.objective = Objective("generator", self.module, recipe, runtime)
@@ -84,7 +89,7 @@ class VocoderTask(Task):
     @torch.no_grad()
     def prepare(self, crops: Crops) -> None:
         module = self.module
-        if self._continued and module.unmixer:
+        if self._continued and (module.unmixer or self.recipe.fusion_learning_rate == 0):
             return
         batches = [batch.states.to(self.runtime.device) for batch in crops.sample(_SAMPLE_FRAMES)]
         states = torch.cat(batches, 1)
@@ -93,21 +98,33 @@ class VocoderTask(Task):
             module.generator.standardise(inputs.flatten(0, 1), self.recipe.whitening)
         self._states = None if module.unmixer else states.flatten(1, 2)
 
+    @cached_property
+    def _perturb(self) -> Callable[[Tensor], Tensor]:
+        if not self.recipe.perturbed:
+            return lambda features: features
+        return Perturber(self.module.statistics, self.recipe.perturbed)
+
     def losses(
         self, batch: Batch, step: int, progress: float
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         module, target = self.module, batch.audio * batch.gains
         with self.runtime.autocast():
-            features = module.adapt(module.fusion(batch.states))
+            features = module.adapt(self._perturb(module.fusion(batch.states)))
             terms, render = module.generator.losses(features, target, batch.gains)
         return self.objective(terms, render, target, step, progress)
 
     def validate(self, clips: ValidationSet) -> Validation:
-        def rebuild(states: Tensor) -> Tensor:
-            with self.runtime.autocast():
-                return self.module.generate(self.module.fusion(states[:, None]))
+        module = self.module
 
-        validation, origin = clips.score(rebuild), self.module.origin
+        def rebuild(states: Tensor, target: Tensor, *, pitched: bool = False) -> Tensor:
+            pitch = module.pitch(target[None]).to(states.device) if pitched else None
+            with self.runtime.autocast():
+                return module.generate(module.fusion(states[:, None]), None, pitch)
+
+        validation, origin = clips.score(rebuild), module.origin
+        if module.generator.takes_pitch:
+            scores = clips.score(partial(rebuild, pitched=True)).scores
+            validation.scores |= {f"{name}_with_pitch": value for name, value in scores.items()}
         layers = (f"layer_{number}" for number in origin.encoder.layers)
         validation.weights = dict(zip(layers, origin.weights, strict=True))
         return validation

@@ -1,0 +1,85 @@
+"""Decodes what FFmpeg can, as its own command does, and keeps count of the rest."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import av
+import numpy as np
+from av.audio.stream import AudioStream
+from av.container import InputContainer
+
+from wavlm2audio.errors import InputError
+from wavlm2audio.storage import truncation
+
+_JITTER = 0.05  # Seconds by which the clock of an intact file may jump.
+_TAGS = b"ID3", b"TAG", b"APETAGEX"
+
+
+class Decoder:
+    def __init__(self, container: InputContainer, stream: AudioStream) -> None:
+        self.container, self.stream = container, stream
+        self.found = self.skipped = self.gaps = self.end = 0.0  # In seconds.
+        self.ended_badly = False
+
+    def frames(self) -> Iterator[av.AudioFrame]:
+        # With no length of its own, the track is judged by how far all of them reach.
+        alone = self.stream.duration and self.container.format.name != "asf"
+        expected, zeros, offset = np.inf, 0.0, 0
+        for packet in self._packets([self.stream] if alone else []):
+            if packet.pts and packet.time_base:
+                ticks = (
+                    packet.pts
+                    + (packet.duration or 0)
+                    - (packet.stream.start_time or 0) * bool(alone)
+                )
+                self.end = max(self.end, float(ticks * packet.time_base))
+            if packet.stream is not self.stream:
+                continue
+            if self.container.format.name == "aac" and packet.pos is not None:
+                # Its demuxer passes over what is not a frame, and its clock does not notice.
+                passed, offset = self._seconds(packet.pos - offset), packet.pos + packet.size
+                zeros += passed * (passed > _JITTER)
+            try:
+                frames = packet.decode()
+            except av.FFmpegError:
+                zeros += self._skip(packet)
+                continue
+            if packet.size:  # Zeros are padding at either end, and a hole anywhere else.
+                self.skipped += zeros * bool(self.found)
+                zeros, self.ended_badly = 0, False
+            for frame in frames:
+                self.found += (seconds := frame.samples / frame.rate)
+                if (time := frame.time) is not None:
+                    self.gaps += time - expected if time - expected > _JITTER else 0
+                    expected = time + seconds
+                yield frame
+
+    def _packets(self, streams: list[AudioStream]) -> Iterator["av.Packet[AudioStream]"]:
+        try:
+            yield from self.container.demux(*streams)  # type: ignore[misc]
+        except av.InvalidDataError:
+            self.ended_badly = True
+
+    def _seconds(self, size: int) -> float:
+        return 8 * size / (self.stream.codec_context.bit_rate or np.inf)
+
+    def _skip(self, packet: "av.Packet[AudioStream]") -> float:
+        """Returns the seconds that the zeros around it would hold."""
+        self.ended_badly = True
+        if (data := bytes(packet).strip(b"\0")).startswith(_TAGS):
+            return 0
+        if data:
+            declared = float((packet.duration or 0) * (packet.time_base or 0))
+            self.skipped += max(self._seconds(len(data)), declared)
+        return self._seconds(packet.size - len(data))
+
+    def lost_seconds(self, path: Path) -> float:
+        """Raises if the file is truncated."""
+        end = max(self.found + self.skipped, self.end)
+        missing = truncation.missing_seconds(path, self.container, self.stream, end)
+        # A FLAC cut on purpose keeps its old header, but ends on a whole frame. What was skipped
+        # is only an estimate.
+        on_purpose = self.container.format.name == "flac" and not self.ended_badly
+        if missing > self.skipped / 2 and not on_purpose:
+            raise InputError(f"the file is truncated, after {self.found:.2f} s")
+        return (self.gaps or self.skipped) + missing
