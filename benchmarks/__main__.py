@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import converting, interfaces, tools, vocoding
+from benchmarks import converting, hard, interfaces, tools, vocoding
 from wavlm2audio.inference.runtime import Runtime
 
 PARTS = {
@@ -18,6 +18,7 @@ PARTS = {
         interfaces.commands,
         interfaces.calls,
         converting.conversion,
+        hard.hard,
         tools.clean,
         tools.evaluate,
         tools.feeding,
@@ -27,8 +28,9 @@ PARTS = {
 parser = argparse.ArgumentParser("python -m benchmarks", description="Prints Markdown tables.")
 parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of: {', '.join(PARTS)}")
 names = parser.parse_args().parts
-if "WAVLM2AUDIO_VOICES" not in os.environ and names == list(PARTS):
-    names.remove("conversion")
+if names == list(PARTS):
+    needs = {"conversion": "WAVLM2AUDIO_VOICES", "hard": "WAVLM2AUDIO_CLIPS"}
+    names = [name for name in names if name not in needs or needs[name] in os.environ]
 if unknown := set(names) - set(PARTS):
     parser.error(f"choose from {', '.join(PARTS)}, not {', '.join(unknown)}")
 

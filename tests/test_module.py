@@ -157,6 +157,16 @@ def test_it_obeys_autocast_and_to(dtype, exact, speech):
     assert stoi(before, exact.reconstruct(given, RATE)) > 0.97
 
 
+@pytest.mark.parametrize("name", ["fidelity", "latent"])
+def test_every_tensor_follows_the_module_to_another_device(name):
+    module = Vocoder.load(name, device="cpu").module.to("meta")
+    given, lengths = torch.zeros(2, 999, device="meta"), torch.tensor([999, 400])
+    pitch = torch.zeros(2, 8, device="meta") if module.generator.takes_pitch else None
+    made = module(given, lengths, pitch=pitch)
+    assert (made.shape, made.is_meta) == (given.shape, True)
+    assert module.decode(*module.encode(given), loudness=0.1).is_meta
+
+
 def test_it_compiles_as_one_graph(exact, batch):
     _, padded, lengths = batch
     compiled = torch.compile(exact.module, backend="aot_eager", fullgraph=True)

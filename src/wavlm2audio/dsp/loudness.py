@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from wavlm2audio.dsp.levels import REFERENCE, SILENCE
-from wavlm2audio.dsp.padding import masked, mean, widened
+from wavlm2audio.dsp.padding import has_values, masked, mean, widened
 
 _QUIET = 0.02
 _KNEE, _CEILING = 0.8, 0.99
@@ -51,7 +51,7 @@ def limited(audio: Tensor) -> Tensor:
     """Rounds peaks off under full scale, with no flat tops, and gives back the loudness lost."""
     sizes = audio.abs()
     over = sizes.amax(1, keepdim=True) > _CEILING
-    if not (torch.compiler.is_compiling() or over.any()):
+    if has_values(over) and not over.any():
         return audio
     raised, room = sizes, _CEILING - _KNEE
     for _ in range(3):

@@ -30,3 +30,8 @@ def stretched(lengths: Tensor | None, factor: int, extra: int = 0) -> Tensor | N
 def widened(x: Tensor) -> Tensor:
     """In float32, unless it has more bits already."""
     return x if x.dtype == torch.float64 else x.float()
+
+
+def has_values(x: Tensor) -> bool:
+    """Whether Python may branch on them, which it may not while a graph is traced."""
+    return not (torch.compiler.is_compiling() or x.is_meta)

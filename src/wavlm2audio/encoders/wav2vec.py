@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from wavlm2audio.dsp.padding import masked, mean, stretched, valid, widened
 from wavlm2audio.encoders.base import Encoder, Mixing
-from wavlm2audio.nn.layers import Conv, Linear, Norm, working_dtype
+from wavlm2audio.nn.layers import Conv, Linear, Norm, full_precision, working_dtype
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class FrontEnd(nn.Module):
         # High-pass filters cancel most of the covariance, which float32 would leave as error.
         exact = torch.float32 if audio.is_mps else torch.float64
         counts = None if lengths is None else (lengths - self.kernels[0]) // self.strides[0] + 1
-        with torch.autocast(audio.device.type, enabled=False):
+        with full_precision(audio):
             patches, weight = self.patches(audio).to(exact), weight.to(exact)
             centre = mean(patches, counts)
             centred = masked(patches - centre, counts)
@@ -103,7 +103,7 @@ class FrontEnd(nn.Module):
 
     def first(self, audio: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         # A waveform rounded to 16 bits of float gains noise that the normalisation amplifies.
-        with torch.autocast(audio.device.type, enabled=False):
+        with full_precision(audio):
             x = self.patches(audio) @ weight.mT + bias[:, None]
         return functional.gelu(x if self.grouped else self.norms[0](x))
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from wavlm2audio.dsp.spectrum import BINS
+from wavlm2audio.nn.layers import full_precision
 
 _REACH = 20  # Bins on each side: about the distance between formants.
 _FULL_FROM = 3 / 16 * BINS  # 1.5 kHz of 8.
@@ -13,7 +14,7 @@ def neighbourhood(log_magnitude: Tensor, reach: int) -> Tensor:
     """The mean power of the bins within `reach` of each."""
     bins = torch.arange(BINS).to(log_magnitude)
     near = (reach + 1 - (bins[:, None] - bins).abs()).clamp(0, 1)
-    with torch.autocast(log_magnitude.device.type, enabled=False):
+    with full_precision(log_magnitude):
         return (2 * log_magnitude).exp() @ (near / near.sum(0))
 
 

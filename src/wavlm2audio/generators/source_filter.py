@@ -18,7 +18,7 @@ from wavlm2audio.dsp.pulses import pulses, turns, unit_spectrum
 from wavlm2audio.dsp.waveform import RATE, STEP
 from wavlm2audio.generators.spectral import NOISE_FRAMES
 from wavlm2audio.nn.blocks import SMALL, Stack
-from wavlm2audio.nn.layers import Linear
+from wavlm2audio.nn.layers import Linear, full_precision
 
 _KNOTS = 96, 12  # Of the envelope, and of the share of it that is periodic.
 
@@ -87,7 +87,7 @@ class SourceFilter(nn.Module):
         x = self.entry(features).float() + self.tones(tones.reshape(batch, frames, -1))
         x = self.steps(self.split(self.frames(x)).float().reshape(batch, 2 * frames, -1))
         envelope, periodic = self.exit(self.norm(x)).float().split(_KNOTS, -1)
-        with torch.autocast(x.device.type, enabled=False):
+        with full_precision(x):
             envelope, periodic = (
                 knots @ _constant(_spread(knots.shape[-1]), x) for knots in (envelope, periodic)
             )
@@ -100,7 +100,7 @@ class SourceFilter(nn.Module):
 
     def render(self, shape: Filter) -> Tensor:
         envelope, periodic, source = shape
-        with torch.autocast(envelope.device.type, enabled=False):
+        with full_precision(envelope):
             places = torch.arange(envelope.shape[1] * STEP, device=envelope.device)
             noise = unit_spectrum(_constant(_noise(), envelope)[places % len(_noise())][None], STEP)
             angle = envelope.detach() @ _constant(_minimum_phase(), envelope)

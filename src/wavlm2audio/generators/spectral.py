@@ -23,7 +23,7 @@ from wavlm2audio.generators.excitation import Excitation
 from wavlm2audio.generators.losses import COMPRESSION
 from wavlm2audio.generators.postfilter import sharpen
 from wavlm2audio.nn.blocks import SMALL, Stack
-from wavlm2audio.nn.layers import Linear, Norm
+from wavlm2audio.nn.layers import Linear, Norm, full_precision
 from wavlm2audio.nn.regression import whitener
 
 LOW_BINS = 40
@@ -152,7 +152,7 @@ class SpectralGenerator(Generator):
         parts = [self.predict(features[:free], detached=True)]
         if free < len(target):
             parts.append(self.predict(features[free:], None, track_hertz(target[free:])))
-        with torch.autocast(target.device.type, enabled=False):
+        with full_precision(target):
             made = Prediction(
                 torch.cat([part.log_magnitude for part in parts]) + gains[..., None].log(),
                 torch.cat([_full_band(part.start) for part in parts]),

@@ -28,7 +28,7 @@ def _fault(device: str) -> str | None:
             return None
         functional.conv1d(signal, signal[..., :3]).sum().item()
     except (RuntimeError, AssertionError, ImportError) as error:
-        return str(error).strip().partition("\n")[0][:200]
+        return str(error).strip().partition("\n")[0][:120]
     return None
 
 

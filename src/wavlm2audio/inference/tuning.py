@@ -17,7 +17,7 @@ from torch.nn import functional
 from wavlm2audio.encoders.wav2vec import FrontEnd, span
 from wavlm2audio.generators.spectral import SpectralGenerator
 from wavlm2audio.inference import fast_convolution
-from wavlm2audio.nn.layers import Conv, Linear, as_image, working_dtype
+from wavlm2audio.nn.layers import Conv, Linear, as_image, full_precision, working_dtype
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -62,7 +62,7 @@ def signature(module: nn.Module) -> list[float]:
     flat = [t.detach().flatten() for t in itertools.chain(module.parameters(), module.buffers())]
     probe = torch.arange(1 << 16, device=flat[0].device).float().square().cos()
     parts = (part for tensor in flat for part in torch.split(tensor, len(probe)))
-    with torch.autocast(probe.device.type, enabled=False):
+    with full_precision(probe):
         return torch.stack([part.float() @ probe[: len(part)] for part in parts]).tolist()
 
 
@@ -71,7 +71,7 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool
     if x.is_cpu and x.dtype in _PRODUCT_DTYPES:
         fused: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, *_activation(gelu))
         return fused
-    with torch.autocast(x.device.type, enabled=False):
+    with full_precision(x):
         return _activated(functional.linear(x, weight, bias), gelu)
 
 

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from wavlm2audio.dsp import loudness as levels
 from wavlm2audio.dsp.levels import REFERENCE
-from wavlm2audio.dsp.padding import masked, stretched, valid, widened
+from wavlm2audio.dsp.padding import has_values, masked, stretched, valid, widened
 from wavlm2audio.dsp.pitch import track_hertz
 from wavlm2audio.encoders.base import Encoder
 from wavlm2audio.errors import InputError
@@ -83,7 +83,7 @@ class VocoderModule(nn.Module):
         features: Tensor,
         frames: Tensor | None = None,
         *,
-        loudness: Tensor | None = None,
+        loudness: Tensor | float | None = None,
         pitch: Tensor | None = None,
     ) -> Tensor:
         """(batch, frames, width) to (batch, samples), at -26 dBFS unless `loudness` is given.
@@ -101,6 +101,8 @@ class VocoderModule(nn.Module):
         audio = masked(self.generate(x, frames, pitch), stretched(frames, self.rates.output_hop))
         if loudness is None:
             return audio
+        loudness = torch.as_tensor(loudness)
+        loudness = loudness if loudness.ndim else loudness.expand(len(audio))
         if loudness.shape not in (features.shape[:1], features.shape[:2]):
             raise InputError(f"Loudness is (batch,) or (batch, frames), not {loudness.shape}.")
         return self.at_loudness(audio, loudness, frames, whole=loudness.ndim == 1)
@@ -155,7 +157,10 @@ def _checked(batch: Tensor, axes: str, lengths: Tensor | None) -> Tensor | None:
     _, *width = axes.split(", ")
     fits = isinstance(batch, Tensor) and batch.ndim == 2 + len(width) and batch.is_floating_point()
     if not (fits and batch.numel() and list(batch.shape[2:]) == list(map(int, width))):
-        found = getattr(batch, "dtype", type(batch).__name__), tuple(getattr(batch, "shape", ()))
+        found = (
+            batch.dtype if isinstance(batch, Tensor) else type(batch).__name__,
+            tuple(getattr(batch, "shape", ())),
+        )
         raise InputError(
             f"The module takes a float tensor shaped (batch, {axes}), not {found[0]} {found[1]}."
         )
@@ -164,6 +169,6 @@ def _checked(batch: Tensor, axes: str, lengths: Tensor | None) -> Tensor | None:
     lengths = torch.as_tensor(lengths, device=batch.device)
     if lengths.shape != batch.shape[:1] or lengths.is_floating_point():
         raise InputError(f"Give one integer length for each of the {len(batch)} clips.")
-    if not torch.compiler.is_compiling() and ((lengths < 1) | (lengths > batch.shape[1])).any():
+    if has_values(lengths) and ((lengths < 1) | (lengths > batch.shape[1])).any():
         raise InputError(f"Each length must be from 1 to {batch.shape[1]}: {lengths.tolist()}.")
     return lengths.long()

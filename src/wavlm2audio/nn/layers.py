@@ -5,6 +5,7 @@ streams and spectra in float32.
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +17,13 @@ from wavlm2audio.dsp.padding import masked, widened
 def working_dtype(weight: Tensor) -> torch.dtype:
     """The dtype that products with `weight` run in."""
     kind = weight.device.type
-    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
+    mixed = not weight.is_meta and torch.is_autocast_enabled(kind)
+    return torch.get_autocast_dtype(kind) if mixed else weight.dtype
+
+
+def full_precision(like: Tensor) -> AbstractContextManager[object]:
+    """Turns autocast off."""
+    return nullcontext() if like.is_meta else torch.autocast(like.device.type, enabled=False)
 
 
 class Linear(nn.Linear):

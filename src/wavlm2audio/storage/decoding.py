@@ -19,12 +19,12 @@ class Decoder:
     def __init__(self, container: InputContainer, stream: AudioStream) -> None:
         self.container, self.stream = container, stream
         self.found = self.skipped = self.gaps = self.end = 0.0  # In seconds.
-        self.ended_badly = False
+        self.ended_badly, self._offset = False, 0
 
     def frames(self) -> Iterator[av.AudioFrame]:
         # With no length of its own, the track is judged by how far all of them reach.
         alone = self.stream.duration and self.container.format.name != "asf"
-        expected, zeros, offset = np.inf, 0.0, 0
+        expected, zeros = np.inf, 0.0
         for packet in self._packets([self.stream] if alone else []):
             if packet.pts and packet.time_base:
                 ticks = (
@@ -35,10 +35,7 @@ class Decoder:
                 self.end = max(self.end, float(ticks * packet.time_base))
             if packet.stream is not self.stream:
                 continue
-            if self.container.format.name == "aac" and packet.pos is not None:
-                # Its demuxer passes over what is not a frame, and its clock does not notice.
-                passed, offset = self._seconds(packet.pos - offset), packet.pos + packet.size
-                zeros += passed * (passed > _JITTER)
+            self._offset = max(self._offset, packet.pos or 0) + packet.size
             try:
                 frames = packet.decode()
             except av.FFmpegError:
@@ -51,7 +48,8 @@ class Decoder:
                 self.found += (seconds := frame.samples / frame.rate)
                 if (time := frame.time) is not None:
                     self.gaps += time - expected if time - expected > _JITTER else 0
-                    expected = time + seconds
+                    expected = time
+                expected += seconds
                 yield frame
 
     def _packets(self, streams: list[AudioStream]) -> Iterator["av.Packet[AudioStream]"]:
@@ -75,6 +73,9 @@ class Decoder:
 
     def lost_seconds(self, path: Path) -> float:
         """Raises if the file is truncated."""
+        if self.container.format.name == "aac":  # Its demuxer passes over holes without a word.
+            passed = self._seconds(self.container.size - self._offset)
+            self.skipped += passed * (passed > _JITTER)
         end = max(self.found + self.skipped, self.end)
         missing = truncation.missing_seconds(path, self.container, self.stream, end)
         # A FLAC cut on purpose keeps its old header, but ends on a whole frame. What was skipped
