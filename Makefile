@@ -9,7 +9,7 @@ demo: .venv/base-installed
 	@echo "Play out/demo.wav. The original is src/wavlm2audio/data/demo.flac."
 
 test: .venv/dev-installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -33,13 +34,14 @@ def test_a_folder_is_mirrored_and_each_clip_is_as_alone(speech, tmp_path):
     assert np.corrcoef(together, alone)[0, 1] > 0.999
 
 
-def test_many_short_files_side_by_side_are_each_as_alone(vocoder, speech, tmp_path):
+def test_many_short_files_side_by_side_are_each_as_alone(vocoder, speech, tmp_path, request):
     for index in range(10):
         audio.write(tmp_path / f"in/{index}.wav", speech[3000 * index :][: 8001 + 777 * index])
     (tmp_path / "in/bad.wav").write_text("not audio")
-    threads = torch.get_num_threads()
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
     assert "1 of 11" in fail("reconstruct", tmp_path / "in", "-o", tmp_path / "out")
-    assert torch.get_num_threads() == threads
+    assert torch.get_num_threads() == 2
     for index in range(10):
         alone = vocoder.reconstruct(audio.read(tmp_path / f"in/{index}.wav"), RATE)
         assert np.corrcoef(audio.read(tmp_path / f"out/{index}.wav"), alone)[0, 1] > 0.999

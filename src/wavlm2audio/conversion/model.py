@@ -45,7 +45,7 @@ class ConverterModel(nn.Module):
     @torch.no_grad()
     def fit_space(self, states: Tensor, audio: Tensor) -> None:
         """From (layers, batch, frames, width) and its audio."""
-        rows, spectra = _low_layers(states).flatten(0, 1), space.spectrum(audio).flatten(0, 1)
+        rows, spectra = _low_layers(states).flatten(0, 1), space.log_mel_frames(audio).flatten(0, 1)
         self.mean.copy_(rows.mean(0))
         self.mean_spectrum.copy_(spectra.mean(0))
         self.axes.copy_(ridge(rows, spectra, 3e-3)[0])

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from wavlm2audio.dsp import spectrum as stft
+from wavlm2audio.dsp import spectrum
 from wavlm2audio.dsp.mel import mel_filters
 from wavlm2audio.dsp.waveform import RATE, STEP
 
@@ -20,9 +20,11 @@ BANDS = 64
 SIZE = 2 * BANDS  # A frame is two steps.
 
 
-def spectrum(audio: Tensor) -> Tensor:
+def log_mel_frames(audio: Tensor) -> Tensor:
     """(batch, samples) to the (batch, frames, SIZE) that the space's axes are fitted to."""
-    bands = stft.power(stft.analyse(audio, STEP)) @ mel_filters(stft.SIZE, BANDS, audio.device)
+    bands = spectrum.power(spectrum.analyse(audio, STEP)) @ mel_filters(
+        spectrum.SIZE, BANDS, audio.device
+    )
     return (bands + 1e-7).log().reshape(len(audio), -1, SIZE) / 3
 
 
@@ -39,8 +41,8 @@ def on_bands(mel: Tensor, matrix: Tensor) -> Tensor:
 @cache
 def warp(factor: float) -> Tensor:
     """The map that multiplies every frequency by `factor`."""
-    filters = mel_filters(stft.SIZE, BANDS, torch.device("cpu"))
-    centres = torch.linspace(0, RATE / 2, stft.BINS) @ functional.normalize(filters, p=1, dim=0)
+    filters = mel_filters(spectrum.SIZE, BANDS, torch.device("cpu"))
+    centres = torch.linspace(0, RATE / 2, spectrum.BINS) @ functional.normalize(filters, p=1, dim=0)
     rows = [np.interp(centres.numpy() / factor, centres.numpy(), row) for row in np.eye(BANDS)]
     return torch.tensor(np.array(rows), dtype=torch.float32)
 

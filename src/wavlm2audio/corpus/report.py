@@ -46,11 +46,11 @@ def _histogram(
 def _examples(ledger: Ledger, reason: str) -> Iterator[dict[str, str]]:
     sql = "SELECT * FROM outcomes WHERE reason = ? ORDER BY shuffled(0, name) LIMIT ?"
     for row in ledger.query(sql, reason, _EXAMPLES).fetchall():
-        path, sound = Path(os.fsdecode(row["original"])), ""
+        path, url = Path(os.fsdecode(row["original"])), ""
         with suppress(audio.AudioError):
             seconds = min(row["seconds"] or np.inf, _EXAMPLE_SECONDS)
-            sound = pages.audio_url(levels.normalise_peak(audio.read(path, row["start"], seconds)))
-        yield {"name": path.name, "detail": row["detail"], "text": row["text"], "audio": sound}
+            url = pages.audio_url(levels.normalise_peak(audio.read(path, row["start"], seconds)))
+        yield {"name": path.name, "detail": row["detail"], "text": row["text"], "audio": url}
 
 
 def write(ledger: Ledger, summary: Summary, limits: Thresholds) -> None:

@@ -25,7 +25,7 @@ class Panel:
     scores: ClipScores | None = None
 
 
-def panel(signal: Signal, scores: ClipScores | None = None, *, sound: bool = True) -> Panel:
+def panel(signal: Signal, scores: ClipScores | None = None, *, playable: bool = True) -> Panel:
     samples = signal.samples[: SECONDS * RATE]
     frames = len(samples) // pitch.HOP + 1
     voiced = signal.pitch.voiced[:frames]
@@ -35,7 +35,7 @@ def panel(signal: Signal, scores: ClipScores | None = None, *, sound: bool = Tru
         for i in np.flatnonzero(voiced)
     )
     picture = pages.data_url("image/jpeg", pages.spectrogram_jpeg(samples))
-    return Panel(pages.audio_url(samples) if sound else "", picture, "".join(steps), scores)
+    return Panel(pages.audio_url(samples) if playable else "", picture, "".join(steps), scores)
 
 
 def write(path: Path, results: Results, clips: dict[str, Sequence[Panel]]) -> None:

@@ -37,7 +37,7 @@ _TASKS: dict[type[Recipe], Callable[[Any, EncoderSource, Runtime, Path | None], 
 # Shares of a time budget.
 _UNMIXING_SHARE = 0.1
 _ENCODING_SHARE = 0.27
-_CLOSING_SHARE, _CLOSING_SECONDS = 0.02, 5  # For the last validation and save.
+_CLOSING_SHARE, _CLOSING_SECONDS = 0.035, 5  # For the last validation and save.
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def review_app(review: Review) -> FastAPI:
         return review.state()
 
     @app.get("/clips/{clip}/audio")
-    async def sound(clip: int) -> Response:
+    async def recording(clip: int) -> Response:
         return FileResponse(path_of(clip), media_type="audio/flac", headers=_FRESH)
 
     @app.get("/clips/{clip}/spectrogram")

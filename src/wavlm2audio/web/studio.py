@@ -103,11 +103,11 @@ def _results(
 ) -> list[Result]:
     shown = listening.SECONDS * RATE
     original = Signal(samples[:shown], options)
-    panels = [listening.panel(original, sound=False)]
+    panels = [listening.panel(original, playable=False)]
     for index, estimate in enumerate(made):
         report(index / len(made), "Scoring")
         signal, values, blanks = score(original, estimate[:shown])
-        panels.append(listening.panel(signal, ClipScores("", "", values, blanks), sound=False))
+        panels.append(listening.panel(signal, ClipScores("", "", values, blanks), playable=False))
     return [
         Result(each, pages.render("result.html", panel=panel, original=panels[0], measures=_LABELS))
         for each, panel in zip([samples, *made], panels, strict=True)

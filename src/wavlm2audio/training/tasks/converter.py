@@ -97,7 +97,7 @@ class ConverterTask(Task):
         target, states = batch.audio, batch.states
         contour = pitch.track(target)
         own, matched, given, mean = self._examples(batch, contour)
-        exact = space.spectrum(target) - model.mean_spectrum
+        exact = space.log_mel_frames(target) - model.mean_spectrum
         with torch.no_grad():
             # The decoder meets what each method gives it: generated, mapped and matched frames.
             shares = torch.rand(2, len(target), 1, 1).to(exact)

@@ -44,12 +44,13 @@ class VocoderTask(Task):
             layers = donor.config.encoder.layers
         self.encoder = source.load(layers).to(runtime.device)
         reads = encoders.describe(self.encoder, source.name, source.revision)
-        self.module = donor if resumed and donor else new_module(recipe, self.encoder, reads, donor)
         self._continued = continues(donor, reads)
-        self.module.config = self.module.config.model_copy(update={"encoder": reads})
-        self._keeps_unmixer = (
-            self._continued and donor and donor.config.unmixer == self.module.config.unmixer
-        )
+        if resumed and donor:  # Its encoder's folder may have moved.
+            self.module, donor.config = donor, donor.config.model_copy(update={"encoder": reads})
+        else:
+            self.module = new_module(recipe, self.encoder, reads, donor)
+        same_unmixer = donor is not None and donor.config.unmixer == self.module.config.unmixer
+        self._keeps_unmixer = self._continued and same_unmixer
         if recipe.perturbed and (self.module.unmixer or not self._continued):
             raise InputError(f"perturbed needs the features of {recipe.init}, and no unmixer.")
         self._states: Tensor | None = None  # (layers, frames, width)
