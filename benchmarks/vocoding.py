@@ -7,12 +7,13 @@ from pathlib import Path
 import torch
 
 from benchmarks import common, peers
-from wavlm2audio import Vocoder, audio, encoders
+from wavlm2audio import Vocoder, audio
 from wavlm2audio.dsp.waveform import RATE
 from wavlm2audio.encoders.wav2vec import EncoderShape
 from wavlm2audio.inference.runtime import Runtime
 from wavlm2audio.model.config import ModelConfig
 from wavlm2audio.model.module import VocoderModule
+from wavlm2audio.storage import encoders
 from wavlm2audio.training.recipe import load_recipe
 
 
