@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
-Method = Literal["auto", "knn", "linear", "flow"]
+Method = Literal["auto", "attention", "knn", "linear", "flow"]
 Protocol = Literal["default", "published"]
 
 

@@ -14,7 +14,6 @@ from wavlm2audio import audio as audio_io
 from wavlm2audio.conversion import voice
 from wavlm2audio.conversion.model import ConverterModel
 from wavlm2audio.conversion.session import Session, Target
-from wavlm2audio.conversion.speaker import Speech
 from wavlm2audio.conversion.voice import Voice
 from wavlm2audio.dsp import dynamics, loudness
 from wavlm2audio.dsp.waveform import RATE, Samples, from_array, within_scale
@@ -113,7 +112,8 @@ class Converter:
 
         def converted(chunk: Samples) -> Samples:
             source = loudness.centred(self._tensor(within_scale(chunk)))
-            made = session(self._states(dynamics.levelled(source)))[None, : len(chunk)]
+            levelled = dynamics.levelled(source)
+            made = session(self._states(levelled), levelled[0])[None, : len(chunk)]
             return dynamics.following(made, source)[0].cpu().numpy()
 
         return chunks.join(map(converted, chunks.split(blocks, CHUNKS, RATE)), CHUNKS, RATE)
@@ -134,8 +134,8 @@ class Converter:
         return Voice(speech, torch.cat(states, 1), self.model.config.encoder)
 
     def _describe(self, known: Voice) -> Target:
-        parts = (part.to(self.runtime.device) for part in known.states.split(_PART_FRAMES, 1))
-        return Target.of(Speech.joined(list(map(self.model.speech, parts))), self.model)
+        states, audio = known.states.to(self.runtime.device), self._tensor(known.speech)[0]
+        return Target.of(self.model.speech(states, audio, is_reference=True), self.model)
 
 
 def _paths(reference: Reference) -> list[Path]:

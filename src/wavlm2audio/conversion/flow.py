@@ -8,7 +8,7 @@ from torch import Tensor
 
 from wavlm2audio.conversion import space
 from wavlm2audio.conversion.flow_network import Flow
-from wavlm2audio.conversion.speaker import Matches, Speech
+from wavlm2audio.conversion.speaker import Matches, Reference, Speech
 
 CEPSTRA = 16
 CONDITIONS = 2 * CEPSTRA + 2 * space.SIZE + 5
@@ -17,19 +17,20 @@ _TEMPERATURE = 0.3
 
 
 def outline(centred: Tensor) -> Tensor:
-    """(frames, SIZE) to (frames, 2, CEPSTRA)."""
+    """(..., SIZE) to (..., 2, CEPSTRA)."""
     return torch.unflatten(centred, -1, (2, space.BANDS)) @ space.cosine_basis(CEPSTRA).to(centred)
 
 
-def conditions(outlined: Tensor, contour: Tensor, target: Speech, matches: Matches) -> Tensor:
-    octaves, voicing = contour.unbind(-1)
+def conditions(outlined: Tensor, contour: Tensor, target: Reference, matches: Matches) -> Tensor:
+    """(batch, frames, CONDITIONS)"""
+    octaves, voicing = contour.reshape(len(contour), -1, 2, 2).unbind(-1)
     parts = [
         outlined.flatten(-2) / 2,
         matches.mel - target.mean_mel,
-        target.mean_mel.expand(len(outlined), -1),
+        target.mean_mel.expand_as(matches.mel),
         4 * matches.closeness - 2,
-        (2 * voicing).view(-1, 2),
-        (2 * voicing * (octaves - 1.5)).view(-1, 2),
+        2 * voicing,
+        2 * voicing * (octaves - 1.5),
     ]
     return torch.cat(parts, -1)
 
@@ -42,6 +43,7 @@ def convert(
     network: Flow,
     random: torch.Generator,
 ) -> Tensor:
-    given = conditions(outline(draft - target.mean_mel), contour, target, matches)
+    outlined, batch = outline(draft - target.mean_mel)[None], Matches(*(x[None] for x in matches))
+    given = conditions(outlined, contour[None], target.reference, batch)
     noise = _TEMPERATURE * torch.randn(draft.shape, generator=random).to(given)
-    return network.sample(noise[None], given[None], _STEPS)[0] + target.mean_mel
+    return network.sample(noise[None], given, _STEPS)[0] + target.mean_mel

@@ -28,8 +28,8 @@ class Flow(nn.Module):
 
     def loss(self, wanted: Tensor, conditions: Tensor) -> Tensor:
         # Early times most often: there the conditions decide, and later ones only polish.
-        time = (torch.rand(len(wanted), 1, 1).square()).to(wanted.device)
-        point = torch.lerp(torch.randn(wanted.shape).to(wanted.device), wanted, time)
+        time = torch.rand(len(wanted), 1, 1, device=wanted.device).square()
+        point = torch.lerp(torch.randn_like(wanted), wanted, time)
         error: Tensor = (self(point, time, conditions) - wanted).square()
         return (error / (1.2 - time)).mean()
 

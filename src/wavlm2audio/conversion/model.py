@@ -6,10 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from wavlm2audio.conversion import flow, space
+from wavlm2audio.conversion.attention import ReferenceAttention
 from wavlm2audio.conversion.flow_network import Flow
-from wavlm2audio.conversion.pitch_predictor import PitchPredictor, octaves_near
+from wavlm2audio.conversion.pitch_predictor import PitchPredictor
 from wavlm2audio.conversion.speaker import Speech
-from wavlm2audio.dsp.viterbi import best_path
+from wavlm2audio.dsp import loudness, pitch
+from wavlm2audio.dsp.levels import REFERENCE
+from wavlm2audio.dsp.waveform import STEP
 from wavlm2audio.generators.source_filter import SourceFilter
 from wavlm2audio.inference.tuning import product
 from wavlm2audio.model.config import ConverterConfig
@@ -17,7 +20,6 @@ from wavlm2audio.nn.regression import ridge
 from wavlm2audio.storage import models
 
 CONFIG = "converter.json"
-_VOICED_DB = 38  # How far under the loudest step a voice may be.
 
 
 def _low_layers(states: Tensor) -> Tensor:
@@ -25,7 +27,7 @@ def _low_layers(states: Tensor) -> Tensor:
 
 
 class ConverterModel(nn.Module):
-    """The highest layer read is the content, the others the timbre, and the first the pitch."""
+    """The highest layer read is the content, and the others the timbre."""
 
     mean: Tensor
     axes: Tensor
@@ -38,9 +40,14 @@ class ConverterModel(nn.Module):
         self.register_buffer("mean", torch.zeros(layers * width))
         self.register_buffer("axes", torch.zeros(space.SIZE, layers * width))
         self.register_buffer("mean_spectrum", torch.zeros(space.SIZE))
-        self.reader = PitchPredictor(width, config.reader_width)
-        self.decoder = SourceFilter(space.SIZE, width=config.width, blocks=config.blocks)
+        self.reader = PitchPredictor(width, config.reader_width) if config.reader_width else None
+        live = config.attention_blocks > 0
+        self.decoder = SourceFilter(
+            space.SIZE, width=config.width, blocks=config.blocks, bounded=live
+        )
         self.flow = Flow(space.SIZE, flow.CONDITIONS, width=config.width, blocks=config.flow_blocks)
+        sizes = {"width": config.width, "blocks": config.attention_blocks}
+        self.attention = ReferenceAttention(width, **sizes) if live else None
 
     @torch.no_grad()
     def fit_space(self, states: Tensor, audio: Tensor) -> None:
@@ -49,27 +56,29 @@ class ConverterModel(nn.Module):
         self.mean.copy_(rows.mean(0))
         self.mean_spectrum.copy_(spectra.mean(0))
         self.axes.copy_(ridge(rows, spectra, 3e-3)[0])
-        self.reader.standardise(states[0].flatten(0, 1).float())
+        if self.reader:
+            self.reader.standardise(states[0].flatten(0, 1).float())
 
     def mel(self, states: Tensor) -> Tensor:
         """(layers, ..., width) to (..., SIZE)."""
         return product(_low_layers(states) - self.mean, self.axes)
 
-    def _contour(self, states: Tensor, mel: Tensor) -> Tensor:
-        logits = self.reader(states[:1].float())[0]
-        # Mains hum has a pitch too, and fills the pauses of many recordings.
-        level = space.vowel_decibels(mel + self.mean_spectrum)
-        voicing = logits[:, -1].sigmoid() * ((level - level.max() + _VOICED_DB) / 2).sigmoid()
-        scores = logits[:, :-1].log_softmax(-1).clamp(min=-8) * voicing[:, None]
-        path = best_path(scores.cpu().numpy(), step=0.1, leap=4)
-        octaves = octaves_near(logits, torch.from_numpy(path).to(logits.device))
-        return torch.stack([octaves, voicing], -1)
+    def centred_mel(self, centred_states: Tensor) -> Tensor:
+        return product(_low_layers(centred_states), self.axes)
 
     @torch.no_grad()
-    def speech(self, states: Tensor, contour: Tensor | None = None) -> Speech:
-        """From (layers, frames, width). The pitch is read from them, unless it is given."""
-        mel = self.mel(states)
-        contour = self._contour(states, mel) if contour is None else contour
+    def speech(self, states: Tensor, audio: Tensor, *, is_reference: bool = False) -> Speech:
+        """From (layers, frames, width) and its samples. A source gives only its pitch in those."""
+        audio = loudness.for_encoder(audio[None], 2 * STEP)
+        audio = audio * (REFERENCE / loudness.rms(audio))
+        if is_reference and self.attention:
+            mel = space.log_mel_frames(audio)[0] - self.mean_spectrum
+        else:
+            mel = self.mel(states)
+        if self.reader:
+            contour = self.reader.contour(states[0], space.vowel_decibels(mel + self.mean_spectrum))
+        else:
+            contour = pitch.track(audio)[0]
         return Speech(states[-1].float(), mel, contour)
 
     def save(self, folder: Path, *, half: bool) -> None:

@@ -5,10 +5,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from wavlm2audio.dsp.pitch import BINS, PER_OCTAVE
+from wavlm2audio.dsp.viterbi import best_path
 from wavlm2audio.nn.blocks import SMALL, Stack
 from wavlm2audio.nn.layers import Linear
 
 _REACH = 4
+_VOICED_DB = 38  # How far under the loudest step a voice may be.
 
 
 class PitchPredictor(nn.Module):
@@ -37,8 +39,18 @@ class PitchPredictor(nn.Module):
         logits: Tensor = self.exit(self.norm(x)).float()
         return logits
 
+    def contour(self, features: Tensor, levels: Tensor) -> Tensor:
+        """From one clip's features, and each step's level in dB."""
+        logits = self(features[None].float())[0]
+        # Mains hum has a pitch too, and fills the pauses of many recordings.
+        voicing = logits[:, -1].sigmoid() * ((levels - levels.max() + _VOICED_DB) / 2).sigmoid()
+        scores = logits[:, :-1].log_softmax(-1).clamp(min=-8) * voicing[:, None]
+        path = best_path(scores.cpu().numpy(), step=0.1, leap=4)
+        octaves = _octaves_near(logits, torch.from_numpy(path).to(logits.device))
+        return torch.stack([octaves, voicing], -1)
 
-def octaves_near(logits: Tensor, path: Tensor) -> Tensor:
+
+def _octaves_near(logits: Tensor, path: Tensor) -> Tensor:
     """The mean pitch near each step's chosen bin."""
     near = (path[..., None] + torch.arange(-_REACH, _REACH + 1, device=path.device)).clamp(
         0, BINS - 1

@@ -57,9 +57,9 @@ class Session:
         self.seam_phase: float | None = None
 
     @torch.no_grad()
-    def __call__(self, states: Tensor) -> Tensor:
+    def __call__(self, states: Tensor, audio: Tensor) -> Tensor:
         """(layers, frames, width) to samples."""
-        chunk, decoder = self.model.speech(states), self.model.decoder
+        chunk, decoder = self.model.speech(states, audio), self.model.decoder
         source = Speech.joined([*self.context, chunk])
         wanted = self.target.speech.shifted_pitch(source)
         self.context = [max([*self.context, chunk], key=_voiced_steps)]
@@ -81,6 +81,10 @@ class Session:
 
     def _mel(self, source: Speech, contour: Tensor) -> Tensor:
         target = self.target.speech
+        if self.method == "attention":
+            memory = self.model.attention.remember(target.reference)
+            centred = source.mel - source.mean_mel
+            return self.model.attention(source.keys[None], centred[None], contour[None], memory)[0]
         matches = target.match(source.keys)
         if self.method == "linear":
             return linear.convert(source, target, matches)

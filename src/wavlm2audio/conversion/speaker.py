@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from wavlm2audio.conversion.transport import Gaussian
-from wavlm2audio.inference.tuning import product
+from wavlm2audio.dsp.padding import valid
 
 _SYLLABLE_FRAMES = 11
 _NEIGHBOURS = 4
@@ -20,8 +20,35 @@ class Matches(NamedTuple):
     """For each frame, means over its nearest frames of another speaker."""
 
     mel: Tensor
-    closeness: Tensor  # (frames, 1): the cosine.
+    closeness: Tensor  # (..., frames, 1): the cosine.
     places: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """A batch of speakers' frames, to match and to copy."""
+
+    keys: Tensor  # (batch, frames, width)
+    mel: Tensor
+    contour: Tensor
+    mean_mel: Tensor  # (batch, 1, SIZE)
+    frames: Tensor | None = None  # Of each, if they are padded.
+
+    @cached_property
+    def valid(self) -> Tensor | None:
+        return None if self.frames is None else valid(self.frames, self.keys.shape[1])
+
+    def match(self, queries: Tensor) -> Matches:
+        cosines = queries.to(self.keys.dtype) @ self.keys.mT
+        if self.valid is not None:
+            cosines = cosines.masked_fill(~self.valid[:, None], -1)
+        cosines, places = cosines.topk(min(_NEIGHBOURS, self.keys.shape[1]))
+        return Matches(self.nearest(self.mel, places), cosines.float().mean(-1, True), places)
+
+    @staticmethod
+    def nearest(values: Tensor, places: Tensor) -> Tensor:
+        clips = torch.arange(len(values), device=values.device)[:, None, None]
+        return values[clips, places].mean(2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +92,13 @@ class Speech:
         """Unit vectors without this speaker's mean, so that they compare across speakers."""
         return functional.normalize(content - self.mean_content, dim=-1)
 
+    @cached_property
+    def reference(self) -> Reference:
+        mean = self.mean_mel[None, None]
+        return Reference(self.keys[None], self.mel[None], self.contour[None], mean)
+
     def match(self, queries: Tensor) -> Matches:
-        cosines, places = product(queries, self.keys).topk(min(_NEIGHBOURS, len(self.keys)))
-        return Matches(self.mel[places].mean(1), cosines.mean(1, keepdim=True), places)
+        return Matches(*(part[0] for part in self.reference.match(queries[None])))
 
     @cached_property
     def pitch(self) -> tuple[Tensor, Tensor]:

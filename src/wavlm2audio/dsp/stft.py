@@ -21,7 +21,9 @@ def window(size: int, like: Signal) -> Signal:
         return np.hanning(size + 1)[:-1].astype(np.float32)
     import torch
 
-    return torch.sin(torch.arange(size).to(like) * (np.pi / size)).square()
+    return torch.sin(
+        torch.arange(size, dtype=like.dtype, device=like.device) * (np.pi / size)
+    ).square()
 
 
 def windowed(audio: Signal, size: int, hop: int, edge: int) -> Signal:

@@ -4,7 +4,7 @@ It has no dropout, layer drop or masking, so training mode cannot change its out
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,6 +15,9 @@ from torch.nn import functional
 from wavlm2audio.dsp.padding import masked, mean, stretched, valid, widened
 from wavlm2audio.encoders.base import Encoder, Mixing
 from wavlm2audio.nn.layers import Conv, Linear, Norm, full_precision, working_dtype
+
+# Puts a stream's earlier keys and values before those that a layer has just made.
+Remember = Callable[[object, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -129,18 +132,24 @@ class TransformerLayer(nn.Module):
             self.gate = Linear(width // self.heads, 8)
             self.gate_scale = nn.Parameter(torch.ones(1, self.heads, 1, 1))
 
-    def forward(self, x: Tensor, position_bias: Tensor | None, keys: Tensor | None) -> Tensor:
+    def forward(
+        self, x: Tensor, position_bias: Tensor | None, keys: Tensor | None, remember: Remember
+    ) -> Tensor:
         if self.norm_first:
-            x = x + self._attend(self.attention_norm(x), position_bias, keys)
+            x = x + self._attend(self.attention_norm(x), position_bias, keys, remember)
             output: Tensor = x + self.contract(self.expand(self.feed_norm(x)))
         else:
-            x = self.attention_norm(x + self._attend(x, position_bias, keys))
+            x = self.attention_norm(x + self._attend(x, position_bias, keys, remember))
             output = self.feed_norm(x + self.contract(self.expand(x)))
         return output
 
-    def _attend(self, x: Tensor, position_bias: Tensor | None, keys: Tensor | None) -> Tensor:
+    def _attend(
+        self, x: Tensor, position_bias: Tensor | None, keys: Tensor | None, remember: Remember
+    ) -> Tensor:
         """`keys` is true for the frames that may be attended to."""
-        query, key, value = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        triples = self.qkv(x).unflatten(-1, (3, self.heads, -1))
+        query = triples[:, :, 0].transpose(1, 2)
+        key, value = remember(self, triples[:, :, 1:]).permute(2, 0, 3, 1, 4)
         if position_bias is not None:
             gates = widened(self.gate(x.unflatten(-1, (self.heads, -1)).transpose(1, 2)))
             reset, update = gates.unflatten(-1, (2, 4)).sum(-1).sigmoid().chunk(2, -1)
@@ -219,9 +228,14 @@ class Wav2VecEncoder(Encoder):
         x = self.norm(widened(x) + self.position(x, frames))
         bias = None if self.relative is None else self.relative(x)
         keys = None if frames is None else valid(frames, x.shape[1])[:, None, None]
+        return self.through_layers(x, bias, keys, lambda _, pairs: pairs)
+
+    def through_layers(
+        self, x: Tensor, bias: Tensor | None, keys: Tensor | None, remember: Remember
+    ) -> Tensor:
         states = {0: x}
         for number, layer in enumerate(self.layers, 1):
-            x = layer(x, bias, keys)
+            x = layer(x, bias, keys, remember)
             if number in self.wanted:
                 states[number] = x
         return torch.stack([states[number] for number in self.wanted])

@@ -24,7 +24,7 @@ class Generator(nn.Module, ABC):
         """
 
     def losses(
-        self, features: Tensor, target: Tensor, gains: Tensor
+        self, features: Tensor, target: Tensor, gains: Tensor, pitch: Tensor | None = None
     ) -> tuple[Losses, Callable[[], Tensor]]:
         """Its own losses, and a way to make the audio for any others.
 

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from wavlm2audio.dsp import spectrum
 from wavlm2audio.dsp.levels import REFERENCE
-from wavlm2audio.dsp.mel import band_error, raised
+from wavlm2audio.dsp.mel import band_error, mel_filters, raised
 from wavlm2audio.dsp.waveform import RATE
 
 COMPRESSION = 0.3
@@ -29,6 +29,14 @@ def magnitude_losses(log_magnitude: Tensor, target: Tensor) -> dict[str, Tensor]
         "bands": band_error(made, wanted, 40),
         "loudness": _audible_error(made @ bark, wanted @ bark, widths),
     }
+
+
+def harmonics_loss(log_magnitude: Tensor, target: Tensor) -> Tensor:
+    """Error of amplitude under 1 kHz, where the first harmonics carry much of a voice."""
+    filters = mel_filters(spectrum.SIZE, 40, target.device)[:, :13]
+    filters = filters / filters.sum(0) / spectrum.WINDOW_POWER
+    made, wanted = (2 * log_magnitude).exp(), spectrum.power(target)
+    return ((made @ filters + 1e-6).sqrt() - (wanted @ filters + 1e-6).sqrt()).abs().mean()
 
 
 def ripple_loss(log_magnitude: Tensor, target: Tensor) -> Tensor:

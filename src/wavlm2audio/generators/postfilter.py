@@ -12,7 +12,7 @@ _FULL_FROM = 3 / 16 * BINS  # 1.5 kHz of 8.
 
 def neighbourhood(log_magnitude: Tensor, reach: int) -> Tensor:
     """The mean power of the bins within `reach` of each."""
-    bins = torch.arange(BINS).to(log_magnitude)
+    bins = torch.arange(BINS, dtype=log_magnitude.dtype, device=log_magnitude.device)
     near = (reach + 1 - (bins[:, None] - bins).abs()).clamp(0, 1)
     with full_precision(log_magnitude):
         return (2 * log_magnitude).exp() @ (near / near.sum(0))

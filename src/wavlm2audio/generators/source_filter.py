@@ -18,8 +18,10 @@ from wavlm2audio.dsp.pulses import pulses, turns, unit_spectrum
 from wavlm2audio.dsp.waveform import RATE, STEP
 from wavlm2audio.generators.spectral import NOISE_FRAMES
 from wavlm2audio.nn.blocks import SMALL, Stack
+from wavlm2audio.nn.history import History
 from wavlm2audio.nn.layers import Linear, full_precision
 
+AHEAD = 1  # Frames.
 _KNOTS = 96, 12  # Of the envelope, and of the share of it that is periodic.
 
 
@@ -73,19 +75,25 @@ def periods(contour: Tensor) -> Tensor:
 
 
 class SourceFilter(nn.Module):
-    def __init__(self, inputs: int, *, width: int, blocks: int) -> None:
+    def __init__(self, inputs: int, *, width: int, blocks: int, bounded: bool = False) -> None:
+        """A `bounded` one reads AHEAD later frames and no more, so it can run live."""
         super().__init__()
         self.entry, self.tones = Linear(inputs, width), Linear(2 * pitch.EMBEDDING, width)
-        self.frames, self.split = Stack(width, blocks), Linear(width, 2 * (fine := width * 5 // 8))
-        self.steps, self.norm = Stack(fine, 1), nn.LayerNorm(fine)
+        self.frames = Stack(width, blocks, AHEAD if bounded else None)
+        self.split = Linear(width, 2 * (fine := width * 5 // 8))
+        self.steps, self.norm = Stack(fine, 1, 0 if bounded else None), nn.LayerNorm(fine)
         self.exit = Linear(fine, sum(_KNOTS), gain=SMALL)
 
-    def envelope(self, features: Tensor, contour: Tensor) -> tuple[Tensor, Tensor]:
+    def envelope(
+        self, features: Tensor, contour: Tensor, history: History | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The log-envelope, and the logit of its periodic share."""
         batch, frames, _ = features.shape
         tones, voicing = pitch.embedded(contour), contour[..., 1:]
         x = self.entry(features).float() + self.tones(tones.reshape(batch, frames, -1))
-        x = self.steps(self.split(self.frames(x)).float().reshape(batch, 2 * frames, -1))
+        x = self.split(self.frames(x, None, history)).float().reshape(batch, 2 * frames, -1)
+        x = self.steps(x, None, history)
+        voicing = voicing if history is None else history.delayed(self, voicing, 2 * AHEAD)
         envelope, periodic = self.exit(self.norm(x)).float().split(_KNOTS, -1)
         with full_precision(x):
             envelope, periodic = (

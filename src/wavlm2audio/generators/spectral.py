@@ -30,7 +30,7 @@ LOW_BINS = 40
 # The distance between chunks, so that two of them start from the same phase where they overlap.
 NOISE_FRAMES = 468
 _TRAINING_ITERATIONS = 4
-_PITCHED_SHARE = 0.3  # Of training crops. The others teach it to do without a track.
+_PITCHED_SHARE = 0.4  # Of training crops. The others teach it to do without a track.
 
 
 class Prediction(NamedTuple):
@@ -146,12 +146,13 @@ class SpectralGenerator(Generator):
         return self.synthesise(Prediction(log_magnitude, start), self.iterations, frames)
 
     def losses(
-        self, features: Tensor, target: Tensor, gains: Tensor
+        self, features: Tensor, target: Tensor, gains: Tensor, pitch: Tensor | None = None
     ) -> tuple[Losses, Callable[[], Tensor]]:
         free = len(target) - round(_PITCHED_SHARE * len(target) * self.takes_pitch)
         parts = [self.predict(features[:free], detached=True)]
         if free < len(target):
-            parts.append(self.predict(features[free:], None, track_hertz(target[free:])))
+            hertz = track_hertz(target[free:]) if pitch is None else pitch[free:]
+            parts.append(self.predict(features[free:], None, hertz))
         with full_precision(target):
             made = Prediction(
                 torch.cat([part.log_magnitude for part in parts]) + gains[..., None].log(),

@@ -180,12 +180,20 @@ class ModelConfig(Architecture):
 
 
 class ConverterSizes(Settings):
-    reader_width: int = Field(default=192, ge=2, le=16_384, multiple_of=2)
+    # Of a network that predicts pitch from the features. With None, the pitch is tracked.
+    reader_width: int | None = Field(default=192, ge=2, le=16_384, multiple_of=2)
+    attention_blocks: Count = 0  # With any, its look-ahead is bounded and it can run live.
     width: int = Field(default=256, ge=8, le=16_384)
     blocks: Count = 3
     flow_blocks: int = Field(default=4, ge=1, le=256)
     # The cosine at which knn takes half from matched frames. It depends on the layer matched.
     half_trusted: float = 0.4
+
+    @model_validator(mode="after")
+    def _can_run_live(self) -> Self:
+        if self.attention_blocks and (self.width % 4 or not self.blocks):
+            raise ValueError("attention_blocks needs blocks, and a width divisible by 4")
+        return self
 
 
 class ConverterConfig(ConverterSizes):

@@ -49,6 +49,8 @@ class Losses(Settings):
     phase: NonNegativeFloat = 0
     ripple: NonNegativeFloat = 0
     pitch: NonNegativeFloat = 0
+    harmonics: NonNegativeFloat = 0
+    attention: NonNegativeFloat = 0
     flow: NonNegativeFloat = 0
     adversarial: NonNegativeFloat = 0
     feature_matching: NonNegativeFloat = 0
@@ -79,6 +81,7 @@ class Recipe(Settings):
     degraded: Share = 0.0
     reuse: PositiveFloat = 3
     buffer_minutes: PositiveFloat = 10
+    workers: NonNegativeInt | None = None
     cache_gigabytes: NonNegativeFloat = 40
 
     optimiser: Literal["adamw", "muon"] = "adamw"
@@ -134,12 +137,10 @@ class VocoderRecipe(Recipe):
 
 class ConverterRecipe(Recipe):
     converter: ConverterSizes
-    # Either would change its voices.
-    augmented: float = Field(0, ge=0, le=0)
-    degraded: float = Field(0, ge=0, le=0)
+    reference_frames: int = Field(320, ge=8)
 
     def own_losses(self) -> Sequence[str]:
-        return "magnitude", "bands", "loudness", "pitch", "flow"
+        return "magnitude", "bands", "loudness", "harmonics", "pitch", "attention", "flow"
 
 
 def recipe_names() -> list[str]:

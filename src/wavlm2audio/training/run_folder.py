@@ -27,7 +27,7 @@ _FIRST_SUFFIXES = (
     ".wav .flac .mp3 .ogg .opus .m4a .webm .wave .w64 .aif .aiff .aifc "
     ".au .caf .sph .oga .aac .mp4 .mov .3gp .amr .mka .weba .wma"
 )
-_FREE = ("precision", "save_minutes")  # These may change within a run.
+_FREE = ("precision", "save_minutes", "workers")  # These may change within a run.
 # Settings of the bundled recipes that have changed since a release: name, then and now.
 _SUPERSEDED: list[tuple[str, object, object]] = [("layers_from_init", False, True)]
 

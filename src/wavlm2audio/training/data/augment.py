@@ -92,5 +92,15 @@ def degrade(samples: Samples, random: Generator) -> Samples:
     return samples
 
 
+def disguise(samples: Samples, length: int, hard_share: float, random: Generator) -> Samples:
+    """The same words, played over `length` samples through another microphone."""
+    samples = np.resize(conditions.faster(samples, len(samples) / length), length)
+    samples = conditions.coloured(samples, 5, random)
+    if random.random() < hard_share:
+        condition = (_with_a_background, _in_a_room, _on_the_telephone)[random.integers(3)]
+        samples = condition(samples, random)
+    return samples
+
+
 def _within_full_scale(samples: Samples) -> Samples:
     return samples / np.float32(max(1, np.abs(samples).max()))

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Self
 
 import numpy as np
 import torch
@@ -18,18 +19,12 @@ from wavlm2audio.training.recipe import Recipe
 class Batch:
     audio: Tensor  # (batch, samples): the target.
     states: Tensor  # (layers, batch, frames, width)
-    # For the converter: the states of each crop's whole piece, and of its reference.
-    contexts: Sequence[tuple[Tensor, Tensor]] = ()
-    # (batch, 1): under which losses compare each crop, so that quiet passages count.
-    gains: Tensor = field(default_factory=lambda: torch.ones(1, 1))
+    gains: Tensor  # (batch, 1): under which losses compare each crop, so that quiet passages count.
+    pitch: Tensor | None  # Tracked on each crop's whole piece.
 
-    def to(self, device: torch.device) -> "Batch":
-        return Batch(
-            self.audio.to(device).float(),
-            self.states.to(device),
-            [(whole.to(device), other.to(device)) for whole, other in self.contexts],
-            self.gains.to(device),
-        )
+    def to(self, device: torch.device) -> Self:
+        tensors = vars(self).items()
+        return replace(self, **{name: x.to(device) for name, x in tensors if x is not None})
 
 
 class Crops(ABC):
@@ -81,10 +76,8 @@ class CachedCrops(Crops):
         return rows if len(rows[0]) == frames else [r[np.arange(frames) % len(r)] for r in rows]
 
     def read(self, positions: range) -> Callable[[], Batch]:
-        batch = self.batch(positions)
-        return lambda: batch
-
-    def batch(self, positions: range) -> Batch:
         crops = [self.crop(*self.draw(position)) for position in positions]
         audio, *states = (np.stack(rows) for rows in zip(*crops, strict=True))
-        return Batch(torch.from_numpy(audio).flatten(1), torch.from_numpy(np.stack(states)))
+        target = torch.from_numpy(audio).flatten(1).float()
+        batch = Batch(target, torch.from_numpy(np.stack(states)), torch.ones(1, 1), None)
+        return lambda: batch

@@ -31,7 +31,7 @@ class Perturber:
         return crop.lerp(functional.avg_pool1d(crop.T, 3, 1, 1, False, False).T, 0.5 + amount / 2)
 
     def _noisy(self, crop: Tensor, amount: float) -> Tensor:
-        return crop + torch.randn(crop.shape).to(crop) * (amount * _MOST_NOISE * crop.std())
+        return crop + torch.randn_like(crop) * (amount * _MOST_NOISE * crop.std())
 
     def _low_rank(self, crop: Tensor, amount: float) -> Tensor:
         rank = _LEAST_RANK * math.exp(amount * math.log(_MOST_RANK / _LEAST_RANK))

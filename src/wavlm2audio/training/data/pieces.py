@@ -30,14 +30,18 @@ class Piece:
     seconds: float
     last: bool
 
-    def read(self, recipe: Recipe, random: np.random.Generator) -> Samples:
+    def samples(self) -> Samples:
         """Silence if the file is damaged, so that one file cannot end a run of days."""
         try:
             samples = audio.read(self.clip.path, self.start, None if self.last else self.seconds)
-            samples = within_scale(samples - samples.mean())
+            return within_scale(samples - samples.mean())
         except InputError as error:
             log.warning("Skipping %s: %s", self.clip.path, getattr(error, "reason", error))
             return np.zeros(RATES.input_hop, np.float32)
+
+    def read(self, recipe: Recipe, random: np.random.Generator) -> Samples:
+        if not (samples := self.samples()).any():
+            return samples
         samples = augment(samples, random) if random.random() < recipe.augmented else samples
         return degrade(samples, random) if random.random() < recipe.degraded else samples
 

@@ -1,5 +1,6 @@
 """Where a run's crops come from: a rolling buffer of fresh speech, or a cache on disk."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,10 @@ from wavlm2audio.storage.writing import write_text
 from wavlm2audio.training.data import cache
 from wavlm2audio.training.data.extractor import Extractor
 from wavlm2audio.training.data.pieces import Piece
+from wavlm2audio.training.data.window import Place
 from wavlm2audio.training.recipe import Recipe
+
+_MOST_WORKERS = 6
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,16 @@ class Source:
     root: Path
     world: PartialState
     deadline: float
+
+    @property
+    def place(self) -> Place:
+        """On a processor, workers would only take cores from the training."""
+        world, workers = self.world, self.recipe.workers
+        if workers is None:
+            cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+            on_cpu = self.extractor.runtime.device.type == "cpu"
+            workers = 0 if on_cpu else max(0, min(_MOST_WORKERS, cores - 1))
+        return Place(world.process_index, world.num_processes, workers)
 
     @property
     def gigabytes(self) -> float:

@@ -1,15 +1,17 @@
-# The voice converter: a pitch predictor, a decoder and a flow. It matches on the last layer listed.
+# The voice converter: attention to the reference, a flow and a decoder. It matches on the last layer.
 encoder: facebook/wav2vec2-base-960h
 layers: 0,2,4
-converter: {}
+converter: {reader_width: null, attention_blocks: 3}
 
-# Losses on the output audio, and a discriminator, made it buzz.
-losses: {magnitude: 1, bands: 2, loudness: 1, pitch: 0.3, flow: 2}
+losses: {magnitude: 1, bands: 2, loudness: 1, harmonics: 0.3, attention: 0.5, flow: 1}
 
 steps: 1400
-hours: 2.2
 batch_size: 20
-crop_frames: 56
+crop_frames: 72
+augmented: 0.8
+degraded: 0.2
+reuse: 5
+buffer_minutes: 20
 
 optimiser: muon
 learning_rate: 3.0e-3

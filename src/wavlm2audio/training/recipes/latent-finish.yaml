@@ -1,15 +1,12 @@
-# The second stage of `latent`, which ends with a discriminator.
-base: latent
-init: latent
+# The second stage of the bundled latent, with a discriminator.
+base: latent-long
 
-losses: {phase: 0.1, adversarial: 0.01, feature_matching: 0.05}
-output_losses_from: 0.6
+losses: {adversarial: 0.01, feature_matching: 0.05}
+output_losses_from: 0
 discriminators: [spectrogram]
-warmup_steps: 1150
-discriminator_warmup_steps: 70
+discriminator_warmup_steps: 150
 
-steps: 1650
-batch_size: 48
-learning_rate: 1.8e-3
-discriminator_learning_rate: 1.5e-3
-validate_every: 550
+steps: 3000
+batch_size: 96
+learning_rate: 5.0e-4
+discriminator_learning_rate: 1.0e-3

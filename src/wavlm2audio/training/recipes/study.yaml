@@ -6,12 +6,14 @@ whitening: 0.5
 model:
   generator: {widths: [192, 160], blocks: [2, 1], head_blocks: 1, iterations: 16, sharpening: 0}
 
-losses: {phase: 0.1, output_bands: 0}
+losses: {phase: 0.1, ripple: 0, output_bands: 0}
 
 steps: 300
 hours: 0.5
 batch_size: 32
 crop_frames: 32
+degraded: 0
+cache_gigabytes: 40  # Models are compared on the same speech.
 learning_rate: 4.0e-3
 fusion_learning_rate: 0.05
 validation_clips: 16

@@ -1,7 +1,6 @@
-"""Training the converter: its pitch predictor, its decoder and its flow, on the same batches."""
+"""Training the converter: all its networks, on the same batches."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -10,12 +9,12 @@ from torch.nn import functional
 
 from wavlm2audio.conversion import flow, pitch_predictor, space
 from wavlm2audio.conversion.model import ConverterModel
-from wavlm2audio.conversion.speaker import Speech
+from wavlm2audio.conversion.speaker import Reference
 from wavlm2audio.corpus.clips import Clip
-from wavlm2audio.dsp import pitch
 from wavlm2audio.dsp.waveform import STEP
 from wavlm2audio.errors import InputError
-from wavlm2audio.generators.losses import magnitude_losses, target_spectrum
+from wavlm2audio.generators.losses import harmonics_loss, magnitude_losses, target_spectrum
+from wavlm2audio.generators.source_filter import Filter
 from wavlm2audio.inference.runtime import Runtime
 from wavlm2audio.model.config import ConverterConfig, parse_layers
 from wavlm2audio.storage import encoders
@@ -23,7 +22,7 @@ from wavlm2audio.storage.encoders import EncoderSource
 from wavlm2audio.training.data import pieces
 from wavlm2audio.training.data.batches import Batch, Crops
 from wavlm2audio.training.data.extractor import Extractor
-from wavlm2audio.training.data.referenced import ReferencedCrops
+from wavlm2audio.training.data.referenced import ReferencedBatch, ReferencedCrops
 from wavlm2audio.training.data.sources import Source
 from wavlm2audio.training.data.speakers import by_speaker
 from wavlm2audio.training.losses.objective import Objective
@@ -32,10 +31,13 @@ from wavlm2audio.training.tasks.base import Task
 from wavlm2audio.training.tasks.validation import Validation, ValidationSet
 
 _SPACE_FRAMES = 50_000
-_WARPS = [round(0.92 + 0.02 * step, 2) for step in range(9)]
+_MOST_BORROWED = 1.6  # A stranger's keys, against the source's own.
+_MEAN_ERROR = 0.35  # A running estimate of a speaker's mean is off by this share of a crop's.
 
 
 class ConverterTask(Task):
+    recipe: ConverterRecipe
+
     def __init__(
         self, recipe: ConverterRecipe, source: EncoderSource, runtime: Runtime, resumed: Path | None
     ) -> None:
@@ -57,67 +59,82 @@ class ConverterTask(Task):
         return by_speaker(pieces.select(clips, None, seed), self.recipe.hours, seed)
 
     def crops(self, source: Source, own: Extractor) -> Crops:
-        if (size := source.gigabytes) > self.recipe.cache_gigabytes:
-            raise InputError(f"The cache needs {size:.1f} GB: raise cache_gigabytes or set hours.")
-        return ReferencedCrops(source.cached(), own.names, self.recipe, source.pieces)
+        causal = self.model.attention is not None
+        return ReferencedCrops(source.pieces, own, self.recipe, source.place, causal=causal)
 
     def prepare(self, crops: Crops) -> None:
         if not self._start:
-            batches = list(crops.sample(_SPACE_FRAMES))
-            states = torch.cat([batch.states for batch in batches], 1)
-            audio = torch.cat([batch.audio for batch in batches])
-            self.model.fit_space(
-                states.to(self.runtime.device), audio.to(self.runtime.device).float()
-            )
+            batches = [(b.states, b.audio) for b in crops.sample(_SPACE_FRAMES)]
+            states = torch.cat([states for states, _ in batches], 1)
+            audio = torch.cat([audio for _, audio in batches])
+            self.model.fit_space(states, audio.to(self.runtime.device))
 
-    @torch.no_grad()
-    def _examples(self, batch: Batch, contour: Tensor) -> tuple[Tensor, ...]:
-        """Each crop's mel frames, matched frames, flow's conditions, and speaker's mean."""
-        model, device = self.model, self.runtime.device
-        wholes, targets = (
-            [model.speech(states.to(device), contour[0, :0]) for states in side]
-            for side in zip(*batch.contexts, strict=True)
+    def _reference(self, batch: ReferencedBatch) -> Reference:
+        keys, mel, contour = batch.reference.tensor_split([-space.SIZE - 4, -4], -1)
+        origin, contour = self.model.mean_spectrum, contour.float().reshape(len(keys), -1, 2)
+        return Reference(
+            keys.to(self.runtime.dtype),
+            mel - origin,
+            contour,
+            batch.mean_mel[:, None] - origin,
+            batch.reference_frames,
         )
-        rows = []
-        for index, states in enumerate(batch.states.unbind(1)):
-            whole, target = wholes[index], targets[index]
-            # Another microphone or room is not part of what the flow should invent.
-            target = replace(target, mel=target.mel + whole.mean_mel - target.mean_mel)
-            source = model.speech(states, contour[index])
-            queries, outlined = _disguised(source, whole, targets[index - 1])
-            matches = target.match(queries)
-            given = flow.conditions(outlined, contour[index], target, matches)
-            rows.append((source.mel, matches.mel, given, target.mean_mel[None]))
-        return tuple(map(torch.stack, zip(*rows, strict=True)))
+
+    def _source(self, batch: ReferencedBatch, reference: Reference) -> tuple[Tensor, Tensor]:
+        """The keys and centred mel frames that another speaker might have given.
+
+        They are disguised further with the nearest frames of another crop's reference.
+        """
+        states = batch.disguised.float()
+        error, borrowing = torch.rand(2, states.shape[1], 1, 1, device=states.device)
+        states = states + _MEAN_ERROR * error * states.mean(2, keepdim=True).roll(1, 1)
+        keys = functional.normalize(states[-1], dim=-1)
+        matches = reference.match(keys.roll(1, 0))
+        borrowed = reference.nearest(reference.keys, matches.places).roll(-1, 0)
+        keys = functional.normalize(keys + _MOST_BORROWED * borrowing * borrowed, dim=-1)
+        spectra = (matches.mel - reference.mean_mel).roll(-1, 0)
+        return keys, torch.lerp(self.model.centred_mel(states), spectra, 0.35 * borrowing)
 
     def losses(
         self, batch: Batch, step: int, progress: float
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        model = self.model
-        target, states = batch.audio, batch.states
-        contour = pitch.track(target)
-        own, matched, given, mean = self._examples(batch, contour)
-        exact = space.log_mel_frames(target) - model.mean_spectrum
+        assert isinstance(batch, ReferencedBatch) and batch.pitch is not None
+        model, target, contour, count = self.model, batch.audio, batch.pitch, len(batch.audio)
         with torch.no_grad():
+            reference = self._reference(batch)
+            keys, centred = self._source(batch, reference)
+            matches = reference.match(keys)
+            exact = space.log_mel_frames(target) - model.mean_spectrum
+            given = flow.conditions(_blurred(flow.outline(centred)), contour, reference, matches)
             # The decoder meets what each method gives it: generated, mapped and matched frames.
-            shares = torch.rand(2, len(target), 1, 1).to(exact)
-            mel = torch.lerp(own, matched, (3 * shares[0] - 1.5).clamp(0, 1))
+            shares = torch.rand(2, count, 1, 1, device=exact.device)
+            mel = torch.lerp(model.mel(batch.states), matches.mel, (3 * shares[0] - 2).clamp(0, 1))
             mel = torch.lerp(mel, exact, (4 * shares[1] - 1.8).clamp(0, 1))
+        wanted = target_spectrum(target, STEP)
         with self.runtime.autocast():
+            terms = {"flow": model.flow.loss(exact - reference.mean_mel, given)}
+            if model.reader:
+                terms["pitch"] = pitch_predictor.loss(
+                    model.reader(batch.states[0].float()), contour
+                )
+            if model.attention:
+                said = model.attention(keys, centred, contour, model.attention.remember(reference))
+                terms["attention"] = (said - exact).abs().mean()
+                mel, contour, wanted = map(
+                    torch.cat, [(said, mel), (contour, contour), (wanted, wanted)]
+                )
             shape = model.decoder.predict(mel, contour)
-            terms = {
-                "pitch": pitch_predictor.loss(model.reader(states[0].float()), contour),
-                "flow": model.flow.loss(exact - mean, given),
-            }
-        terms |= magnitude_losses(shape.log_magnitude, target_spectrum(target, STEP))
-        return self.objective(terms, lambda: model.decoder.render(shape), target, step, progress)
+        made = shape.log_magnitude
+        terms |= magnitude_losses(made, wanted) | {"harmonics": harmonics_loss(made, wanted)}
+        first = Filter(*(part[:count] for part in shape))
+        return self.objective(terms, lambda: model.decoder.render(first), target, step, progress)
 
     @torch.no_grad()
     def validate(self, clips: ValidationSet) -> Validation:
-        """Scores the decoder and the pitch predictor, by reconstruction."""
+        """Scores the decoder, by reconstruction."""
 
-        def rebuild(states: Tensor, _: Tensor) -> Tensor:
-            speech = self.model.speech(states)
+        def rebuild(states: Tensor, audio: Tensor) -> Tensor:
+            speech = self.model.speech(states, audio.to(states.device))
             made: Tensor = self.model.decoder(speech.mel[None], speech.contour[None])
             return made
 
@@ -127,20 +144,9 @@ class ConverterTask(Task):
         self.model.save(folder, half=self.recipe.half_precision_weights)
 
 
-def _disguised(source: Speech, whole: Speech, stranger: Speech) -> tuple[Tensor, Tensor]:
-    """The keys and outline that the source might have had from another speaker.
-
-    Nobody else says the same words in the corpus, so its own would give the voice away.
-    """
-    keys = whole.as_keys(source.content)
-    matches = stranger.match(keys)
-    queries = functional.normalize(keys + stranger.keys[matches.places].mean(1), dim=-1)
-    borrowed = matches.mel - stranger.mean_mel
-    mel = torch.lerp(source.mel - whole.mean_mel, borrowed, 0.35 * float(torch.rand(())))
-    warp = space.warp(_WARPS[int(torch.randint(len(_WARPS), ()))])
-    outlined = flow.outline(space.on_bands(mel, warp))
-    # Each ripple gains some of the others, in proportion to its own size.
-    spread = outlined.square().mean((0, 1)).sqrt() + 1e-3
-    mixing = torch.randn(flow.CEPSTRA, flow.CEPSTRA).to(outlined) / flow.CEPSTRA**0.5
-    amount = torch.linspace(0.15, 0.8, flow.CEPSTRA).to(outlined)
-    return queries, outlined + (outlined / spread) @ mixing * spread * amount
+def _blurred(outlined: Tensor) -> Tensor:
+    """Each cepstral coefficient gains some of the others, in proportion to its own size."""
+    spread = outlined.square().mean((1, 2), keepdim=True).sqrt() + 1e-3
+    mixing = torch.randn(len(outlined), 1, flow.CEPSTRA, flow.CEPSTRA, device=outlined.device)
+    amount = torch.linspace(0.15, 0.8, flow.CEPSTRA, device=outlined.device) / flow.CEPSTRA**0.5
+    return outlined + (outlined / spread) @ mixing * spread * amount

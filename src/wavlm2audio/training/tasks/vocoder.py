@@ -80,12 +80,12 @@ class VocoderTask(Task):
         return Extractor(self.encoder, self.runtime, self.module.unmixer)
 
     def crops(self, source: Source, own: Extractor) -> Crops:
-        recipe, world = self.recipe, source.world
+        recipe, tracked = self.recipe, self.module.generator.takes_pitch
         if source.gigabytes <= recipe.cache_gigabytes or (
             recipe.minutes and recipe.cache_gigabytes
         ):
             return CachedCrops(source.cached(), own.names, recipe)
-        return RollingCrops(source.pieces, own, recipe, world.process_index, world.num_processes)
+        return RollingCrops(source.pieces, own, recipe, source.place, tracked=tracked)
 
     @torch.no_grad()
     def prepare(self, crops: Crops) -> None:
@@ -111,7 +111,7 @@ class VocoderTask(Task):
         module, target = self.module, batch.audio * batch.gains
         with self.runtime.autocast():
             features = module.adapt(self._perturb(module.fusion(batch.states)))
-            terms, render = module.generator.losses(features, target, batch.gains)
+            terms, render = module.generator.losses(features, target, batch.gains, batch.pitch)
         return self.objective(terms, render, target, step, progress)
 
     def validate(self, clips: ValidationSet) -> Validation:

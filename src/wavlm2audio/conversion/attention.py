@@ -1,0 +1,96 @@
+"""A network that says the source's content with the reference's own spectra.
+
+It attends to the reference's frames by content and by pitch, so that the voice is copied, where
+a regression from an embedding would pull towards an average one.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from wavlm2audio.conversion import space
+from wavlm2audio.conversion.speaker import Reference
+from wavlm2audio.dsp import pitch
+from wavlm2audio.nn.blocks import SMALL, Stack
+from wavlm2audio.nn.history import History
+from wavlm2audio.nn.layers import Linear, Norm
+
+AHEAD = 2  # Frames.
+_HEADS = 4
+
+
+def _by_head(x: Tensor) -> Tensor:
+    return torch.unflatten(x, -1, (_HEADS, -1)).transpose(1, 2)
+
+
+class Memory(NamedTuple):
+    """A reference, and each layer's keys and values for it."""
+
+    reference: Reference
+    pairs: list[tuple[Tensor, Tensor]]
+
+
+class _Layer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm, self.query = Norm(width), Linear(width, width)
+        self.key, self.value = Linear(width, width), Linear(width + space.SIZE, width)
+        self.out, self.block = Linear(width, width, gain=SMALL), Stack(width, 1, ahead=0)
+
+    def forward(
+        self, x: Tensor, pair: tuple[Tensor, Tensor], valid: Tensor | None, history: History | None
+    ) -> Tensor:
+        mask = None if valid is None else valid[:, None, None]
+        found = functional.scaled_dot_product_attention(
+            _by_head(self.query(self.norm(x))), *pair, mask
+        )
+        output: Tensor = self.block(x + self.out(found.transpose(1, 2).flatten(2)), None, history)
+        return output
+
+
+class ReferenceAttention(nn.Module):
+    def __init__(self, content: int, *, width: int, blocks: int) -> None:
+        super().__init__()
+        self.content, self.tones = Linear(content, width), Linear(2 * pitch.EMBEDDING, width)
+        self.spectra, self.remembered = Linear(space.SIZE, width), Stack(width, 1)
+        self.memory_norm = Norm(width)
+        self.given, self.early = Linear(2 * space.SIZE + 2, width), Stack(width, blocks, AHEAD)
+        self.layers = nn.ModuleList(_Layer(width) for _ in range(blocks))
+        self.norm, self.exit = Norm(width), Linear(width, space.SIZE, gain=SMALL)
+
+    def _embedded(self, keys: Tensor, contour: Tensor) -> Tensor:
+        tones = self.tones(pitch.embedded(contour).reshape(*keys.shape[:2], -1))
+        embedded: Tensor = self.content(keys * keys.shape[-1] ** 0.5).float() + tones
+        return embedded
+
+    def remember(self, reference: Reference) -> Memory:
+        centred = reference.mel - reference.mean_mel
+        x = self._embedded(reference.keys, reference.contour) + self.spectra(centred)
+        x = self.memory_norm(self.remembered(x, reference.frames))
+        values = torch.cat([x, centred], -1)
+        layers: list[_Layer] = list(self.layers)  # type: ignore[arg-type]
+        return Memory(reference, [(_by_head(y.key(x)), _by_head(y.value(values))) for y in layers])
+
+    def forward(
+        self,
+        keys: Tensor,
+        centred_mel: Tensor,
+        contour: Tensor,
+        memory: Memory,
+        history: History | None = None,
+    ) -> Tensor:
+        """To (batch, frames, SIZE). Of the source's mel frames, it reads only their level.
+
+        With a history, the result is AHEAD frames late.
+        """
+        reference = memory.reference
+        matched = reference.match(keys).mel - reference.mean_mel
+        levels = torch.unflatten(centred_mel, -1, (2, space.BANDS)).mean(-1)
+        given = torch.cat([matched, reference.mean_mel.expand_as(matched), levels], -1)
+        x = self.early(self._embedded(keys, contour) + self.given(given), None, history)
+        for layer, pair in zip(self.layers, memory.pairs, strict=True):
+            x = layer(x, pair, reference.valid, history)
+        mel: Tensor = self.exit(self.norm(x)).float() + reference.mean_mel
+        return mel

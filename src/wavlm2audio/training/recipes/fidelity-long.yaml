@@ -1,0 +1,15 @@
+# The first stage of the bundled fidelity. It wants a GPU.
+base: fidelity
+
+output_losses_from: 0.6
+
+steps: 20000
+batch_size: 160
+crop_frames: 56
+augmented: 0.7
+reuse: 12
+buffer_minutes: 90
+learning_rate: 2.0e-3
+weight_decay: 0.05
+ramp_steps: 100
+validate_every: 4000
