@@ -52,6 +52,7 @@ class Vocoder:
         self._module = module.to(runtime.device).requires_grad_(False).eval()
         self.runtime, self.config, self._encoder_copy = runtime, module.config, encoder
         self.sample_rate, self.input_rate = module.rates.output, module.rates.input
+        self.takes_pitch = module.generator.takes_pitch
         self._current = Streams(module, runtime)
         self._signature: list[float] | None = None
         self._lock = threading.RLock()
@@ -180,7 +181,7 @@ class Vocoder:
         if not frames:
             raise InputError("The features have no frames.")
         rates, streams = self.config.rates, self._streams()
-        if (pitched := has_pitch and streams.module.generator.takes_pitch) != has_pitch:
+        if (pitched := has_pitch and self.takes_pitch) != has_pitch:
             log.warning("Warning: this model reads the pitch from the features, not from a track.")
         parts = (compatibility.of_width(part, self.config.encoder) for part in parts)
         # Another program may have cut or stretched the frames.

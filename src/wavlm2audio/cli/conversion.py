@@ -1,5 +1,7 @@
-"""convert and save-voice."""
+"""convert, live and save-voice."""
 
+import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -16,45 +18,82 @@ from wavlm2audio.cli.options import (
     Track,
     Tune,
 )
+from wavlm2audio.errors import InputError
 from wavlm2audio.progress import console
 
 if TYPE_CHECKING:
     from wavlm2audio import Converter
     from wavlm2audio.cli.batch import Watch
+    from wavlm2audio.conversion.live import Live
     from wavlm2audio.conversion.voice import Voice
 
 app = typer.Typer()
 
-Model = Annotated[str, typer.Option(help="The bundled converter, a folder or a hub id.")]
+Model = Annotated[
+    str, typer.Option(help="A converter or a vocoder: a bundled name, a folder or a hub id.")
+]
+To = Annotated[
+    list[Path] | None,
+    typer.Option(help="The wanted voice: a recording, a folder or a .voice file. Repeatable."),
+]
+Blend = Annotated[
+    list[str] | None,
+    typer.Option(metavar="VOICE:WEIGHT", help="Mix in another voice, from 0 to 1. Repeatable."),
+]
+Strength = Annotated[
+    float, typer.Option(min=0, max=1, help="From the source's voice (0) to the target's (1).")
+]
+Pitch = Annotated[
+    float, typer.Option(metavar="SEMITONES", help="On top of the move into the target's range.")
+]
+KeepPitch = Annotated[
+    bool, typer.Option("--keep-pitch", help="Leave out that move, to keep a song's key.")
+]
+Method = Literal["auto", "attention", "knn", "linear", "flow"]
+
+_RAW_BYTES = 4096
 
 
-def _load(model: str, reference: list[Path], **options: Any) -> tuple["Converter", "Voice"]:
+def _blended(entries: list[str] | None) -> list[tuple[Path, float]]:
+    pairs = []
+    for entry in entries or ():
+        name, _, weight = entry.rpartition(":")
+        try:
+            pairs.append((Path(name), float(weight if name else "")))
+        except ValueError as error:
+            raise InputError(f"--blend takes VOICE:WEIGHT, not {entry!r}.") from error
+    return pairs
+
+
+def _load(
+    model: str, to: list[Path] | None, blend: list[tuple[Path, float]], **options: Any
+) -> tuple["Converter", "Voice | None", list[tuple["Voice", float]]]:
     with loading():
         from wavlm2audio import Converter
 
         converter = Converter.load(model, **options)
     with console.status("Reading the reference"):
-        return converter, converter.voice(reference)
+        others = [(converter.voice(path), weight) for path, weight in blend]
+        return converter, converter.voice(to) if to else None, others
 
 
 @app.command(
     epilog="Examples:\n\nwavlm2audio convert speech.m4a --to marie.wav -o converted.wav\n\n"
-    "wavlm2audio convert clips/ --to marie.voice -o converted/ --strength 0.7"
+    "wavlm2audio convert clips/ --to marie.voice -o converted/ --strength 0.7\n\n"
+    "wavlm2audio convert speech.wav -o slower.wav --speed 0.8 --pitch -2"
 )
 def convert(
     inputs: Inputs,
-    to: Annotated[
-        list[Path],
-        typer.Option(help="The wanted voice: a recording, a folder or a .voice file. Repeatable."),
-    ],
     output: Output,
+    to: To = None,
+    blend: Blend = None,
     method: Annotated[
-        Literal["auto", "knn", "linear", "flow"],
-        typer.Option(help="auto goes by the reference's length.", case_sensitive=False),
+        Method, typer.Option(help="auto takes the model's best.", case_sensitive=False)
     ] = "auto",
-    strength: Annotated[
-        float, typer.Option(min=0, max=1, help="From the source's voice (0) to the target's (1).")
-    ] = 1,
+    strength: Strength = 1,
+    pitch: Pitch = 0,
+    keep_pitch: KeepPitch = False,
+    speed: Annotated[float, typer.Option(help="0.8 is slower, at the same pitch.")] = 1,
     seed: Annotated[int, typer.Option(help="For the flow method.")] = 0,
     model: Model = "converter",
     track: Track = None,
@@ -64,24 +103,98 @@ def convert(
     precision: Precision = "auto",
     tune: Tune = True,
 ) -> None:
-    """Say the same words in another voice. Use only voices whose owners agree."""
+    """Say the same words in another voice, or edit them. Use only voices whose owners agree."""
     from wavlm2audio import audio
     from wavlm2audio.cli.batch import each_file
     from wavlm2audio.storage import audio_writer, folders, writing
 
+    if not (to or blend or pitch or speed != 1):
+        raise InputError("Give a voice with --to, or an edit such as --pitch or --speed.")
     plan = folders.plan(inputs, output, reads=audio.SUFFIXES, writes=list(audio.FORMATS))
-    references = folders.gather(to, audio.SUFFIXES).paths
+    shares = _blended(blend)
+    references = folders.gather([*(to or ()), *dict(shares)], audio.SUFFIXES).paths
     writing.protect(references, [target for _, target in plan.pairs])
     options = {"device": device, "precision": precision, "encoder": encoder, "tune": tune}
-    converter, voice = _load(model, to, **options)
+    converter, voice, others = _load(model, to, shares, **options)
+    controls: dict[str, Any] = {"method": method, "strength": strength, "seed": seed}
+    controls |= {"pitch": pitch, "keep_pitch": keep_pitch, "speed": speed}
+    converter.convert_stream([], voice, blend=others, **controls)  # Refuses bad ones, once.
 
     def job(source: Path, scratch: Path, target: Path, watch: "Watch") -> None:
         blocks = watch(audio.stream(source, track=track))
-        made = converter.convert_stream(blocks, voice, method=method, strength=strength, seed=seed)
+        made = converter.convert_stream(blocks, voice, blend=others, **controls)
         audio_writer.encode(scratch, made, target.suffix)
 
-    settings = voice.fingerprint(), method, strength, seed, track
-    each_file(plan, job, converter, "Converting", *settings, overwrite=overwrite)
+    voices = voice and voice.fingerprint(), [(each.fingerprint(), w) for each, w in others]
+    each_file(plan, job, converter, "Converting", voices, controls, track, overwrite=overwrite)
+
+
+@app.command(
+    epilog="Examples:\n\nwavlm2audio live --to marie.voice\n\n"
+    "wavlm2audio live --to marie.voice --raw < speech.pcm > converted.pcm"
+)
+def live(
+    to: To = None,
+    blend: Blend = None,
+    strength: Strength = 1,
+    pitch: Pitch = 0,
+    keep_pitch: KeepPitch = False,
+    list_devices: Annotated[bool, typer.Option("--list-devices", help="And stop.")] = False,
+    input_device: Annotated[
+        str | None, typer.Option(help="Its number, or part of its name.")
+    ] = None,
+    output_device: Annotated[str | None, typer.Option(help="The same, for the speaker.")] = None,
+    latency: Annotated[
+        float, typer.Option(min=0, max=2, help="Seconds kept in hand. More gives fewer dropouts.")
+    ] = 0.06,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="16-bit mono PCM at 16 kHz, on standard input and output.")
+    ] = False,
+    model: Model = "converter",
+    encoder: EncoderCopy = None,
+    device: Device = "auto",
+) -> None:
+    """Convert from the microphone to the speaker. Use headphones."""
+    from wavlm2audio.cli import sound_devices
+
+    if list_devices:
+        print(sound_devices.listing())
+        return
+    if not (to or blend or pitch):
+        raise InputError("Give a voice with --to, or an edit such as --pitch.")
+    if not raw:
+        devices = (
+            sound_devices.find(input_device, "input"),
+            sound_devices.find(output_device, "output"),
+        )
+    converter, voice, others = _load(model, to, _blended(blend), device=device, encoder=encoder)
+    stream = converter.live(
+        voice, blend=others, strength=strength, pitch=pitch, keep_pitch=keep_pitch
+    )
+    if raw:
+        _pipe(stream)
+    else:
+        rates = converter.sample_rate, converter.sample_rate
+        sound_devices.run(stream.push, rates, devices, held=stream.latency, margin=latency)
+
+
+def _pipe(stream: "Live") -> None:
+    import numpy as np
+
+    from wavlm2audio.dsp.waveform import to_pcm
+
+    def write(samples: Any) -> None:
+        sys.stdout.buffer.write(to_pcm(samples).tobytes())
+        sys.stdout.buffer.flush()
+
+    data = b""
+    while more := os.read(sys.stdin.fileno(), _RAW_BYTES):
+        data += more
+        write(stream.push(np.frombuffer(data, "<i2", len(data) // 2)))
+        data = data[len(data) // 2 * 2 :]
+    write(stream.flush())
+    if data:
+        raise InputError("The input ended in the middle of a sample. Is it 16-bit PCM?")
 
 
 @app.command(epilog="Example: wavlm2audio save-voice marie/ -o marie.voice")
@@ -97,6 +210,7 @@ def save_voice(
     with loading():
         from wavlm2audio.conversion.voice import check_name
     check_name(output)
-    _, voice = _load(model, inputs, device=device, precision=precision, encoder=encoder)
+    _, voice, _ = _load(model, inputs, [], device=device, precision=precision, encoder=encoder)
+    assert voice
     voice.save(output)
     console.print(f"{output} holds {voice.seconds:.0f} s of speech.")

@@ -4,6 +4,7 @@ It attends to the reference's frames by content and by pitch, so that the voice 
 a regression from an embedding would pull towards an average one.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -30,6 +31,14 @@ class Memory(NamedTuple):
 
     reference: Reference
     pairs: list[tuple[Tensor, Tensor]]
+
+    def thinned(self, frames: int) -> "Memory":
+        """Evenly, to no more than that."""
+        old = self.reference
+        kept = slice(None, None, -(-old.keys.shape[1] // frames))
+        keys, mel = (x[:, kept].contiguous() for x in (old.keys, old.mel))
+        pairs = [(k[:, :, kept].contiguous(), v[:, :, kept].contiguous()) for k, v in self.pairs]
+        return Memory(replace(old, keys=keys, mel=mel), pairs)
 
 
 class _Layer(nn.Module):

@@ -11,7 +11,6 @@ from wavlm2audio.conversion.flow_network import Flow
 from wavlm2audio.conversion.pitch_predictor import PitchPredictor
 from wavlm2audio.conversion.speaker import Speech
 from wavlm2audio.dsp import loudness, pitch
-from wavlm2audio.dsp.levels import REFERENCE
 from wavlm2audio.dsp.waveform import STEP
 from wavlm2audio.generators.source_filter import SourceFilter
 from wavlm2audio.inference.tuning import product
@@ -69,8 +68,7 @@ class ConverterModel(nn.Module):
     @torch.no_grad()
     def speech(self, states: Tensor, audio: Tensor, *, is_reference: bool = False) -> Speech:
         """From (layers, frames, width) and its samples. A source gives only its pitch in those."""
-        audio = loudness.for_encoder(audio[None], 2 * STEP)
-        audio = audio * (REFERENCE / loudness.rms(audio))
+        audio = loudness.at_reference(audio[None], 2 * STEP)
         if is_reference and self.attention:
             mel = space.log_mel_frames(audio)[0] - self.mean_spectrum
         else:

@@ -102,15 +102,15 @@ class Speech:
 
     @cached_property
     def pitch(self) -> tuple[Tensor, Tensor]:
-        """The median and twice the median deviation, in octaves."""
         octaves, voicing = self.contour.unbind(-1)
-        voiced = octaves[voicing >= 0.8 * voicing.max()]
-        return voiced.median(), 2 * (voiced - voiced.median()).abs().median()
+        return pitch_range(octaves[voicing >= 0.8 * voicing.max()])
 
-    def shifted_pitch(self, speaker: "Speech") -> Tensor:
-        """That speaker's contour, moved into this one's range."""
-        (old, old_range), (new, new_range) = speaker.pitch, self.pitch
-        contour = speaker.contour
-        scale = ((new_range + 0.1) / (old_range + 0.1)).clamp(0.7, 1.4)
-        octaves = ((contour[:, 0] - old) * scale + new).clamp(0, 3.5)
-        return torch.stack([octaves, contour[:, 1]], -1)
+
+def pitch_range(octaves: Tensor) -> tuple[Tensor, Tensor]:
+    """The median, and twice the median deviation."""
+    return octaves.median(), 2 * (octaves - octaves.median()).abs().median()
+
+
+def in_range(octaves: Tensor, old: tuple[Tensor, Tensor], new: tuple[Tensor, Tensor]) -> Tensor:
+    scale = ((new[1] + 0.1) / (old[1] + 0.1)).clamp(0.7, 1.4)
+    return ((octaves - old[0]) * scale + new[0]).clamp(0, 3.5)

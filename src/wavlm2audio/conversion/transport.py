@@ -1,6 +1,7 @@
 """Optimal transport between two sets of frames, each taken as a Gaussian."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -32,9 +33,22 @@ def monge_map(start: Tensor, end: Tensor) -> Tensor:
     return matrix
 
 
+class Transport(NamedTuple):
+    start: Tensor
+    matrix: Tensor
+    end: Tensor
+    share: float
+
+    @classmethod
+    def of(cls, rows: Tensor, weights: Tensor, goal: Gaussian) -> "Transport":
+        """A word or two is moved only part of the way: its spread is that of a few phonemes."""
+        own = Gaussian.of(rows, weights)
+        share = min(1, 1 / float(weights.square().sum()) / _ENOUGH_ROWS)
+        return cls(own.mean, monge_map(own.covariance, goal.covariance).to(rows), goal.mean, share)
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        return rows.lerp((rows - self.start) @ self.matrix + self.end, self.share)
+
+
 def transport(rows: Tensor, weights: Tensor, goal: Gaussian) -> Tensor:
-    """A word or two is moved only part of the way: its own spread is that of a few phonemes."""
-    own = Gaussian.of(rows, weights)
-    matrix = monge_map(own.covariance, goal.covariance).to(rows)
-    moved = (rows - own.mean) @ matrix + goal.mean
-    return rows.lerp(moved, min(1, 1 / float(weights.square().sum()) / _ENOUGH_ROWS))
+    return Transport.of(rows, weights, goal)(rows)

@@ -36,7 +36,7 @@ class Voice:
     """It keeps its speech, so that a model with another encoder can encode it again."""
 
     speech: Samples
-    states: Tensor  # (layers, frames, width), in half precision.
+    states: Tensor  # (layers, frames, width), in half precision. It may have no frames.
     encoder: EncoderConfig
 
     @property
@@ -61,7 +61,7 @@ class Voice:
                 check_version(path, about["format"], FORMAT)
                 speech, states = file.get_tensor("speech"), file.get_tensor("states").clone()
             encoder = EncoderConfig.model_validate(about["encoder"])
-            shape = len(encoder.layers), len(speech) // HOP, encoder.width
+            shape = len(encoder.layers), len(speech) // HOP * bool(states.numel()), encoder.width
             if states.shape != shape or not (states.isfinite().all() and speech.isfinite().all()):
                 raise ValueError("its features do not match its description")
         return cls(speech.float().numpy(), states, encoder)

@@ -36,6 +36,12 @@ def for_encoder(audio: Tensor, hop: int, lengths: Tensor | None = None) -> Tenso
     return functional.pad(audio, (0, (size + hop - 1) // hop * hop - size))
 
 
+def at_reference(audio: Tensor, hop: int) -> Tensor:
+    """As `for_encoder` gives it, at the decoders' level."""
+    audio = for_encoder(audio, hop)
+    return audio * (REFERENCE / rms(audio))
+
+
 def following(audio: Tensor, levels: Tensor, hop: int) -> Tensor:
     """Turns audio at the reference level to the (batch, frames) levels of its frames."""
     gains = functional.interpolate(levels[:, None] / REFERENCE, scale_factor=hop, mode="linear")

@@ -30,6 +30,11 @@ def hertz(octaves: Tensor) -> Tensor:
     return LOWEST * torch.exp2(octaves)
 
 
+def as_hertz(contour: Tensor) -> Tensor:
+    """0 where unvoiced."""
+    return hertz(contour[..., 0]) * (contour[..., 1] > _VOICED)
+
+
 def embedded(contour: Tensor) -> Tensor:
     """Each step of a contour as sines, cosines and its voicing, for a network to read."""
     octaves, voicing = contour[..., :1], contour[..., 1:]
@@ -78,5 +83,4 @@ def track_hertz(audio: Tensor) -> Tensor:
     """(batch, samples) at any loudness, in whole steps, to Hz at each step, or 0 if unvoiced."""
     with torch.autocast("cpu", enabled=False):
         level = dynamics.levelled(loudness.centred(audio.cpu().float()))
-        octaves, voicing = track(level * (REFERENCE / loudness.rms(level))).unbind(-1)
-    return (hertz(octaves) * (voicing > _VOICED)).to(audio.device)
+        return as_hertz(track(loudness.at_reference(level, STEP))).to(audio.device)

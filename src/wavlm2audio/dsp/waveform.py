@@ -111,3 +111,8 @@ def to_mono(channels: Samples, rate: float, weights: Samples | None = None) -> S
 def resample(samples: Samples, rate: float, wanted: int = RATE) -> Samples:
     result: Samples = samples if rate == wanted else soxr.resample(samples, rate, wanted)
     return result
+
+
+def to_pcm(samples: Samples) -> NDArray[np.int16]:
+    pcm: NDArray[np.int16] = np.rint(samples * 32768).clip(-32768, 32767).astype("<i2")
+    return pcm

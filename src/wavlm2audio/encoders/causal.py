@@ -1,4 +1,4 @@
-"""The wav2vec family's transformer with a bounded look-ahead, for live use.
+"""The wav2vec family with a bounded look-ahead, for live use.
 
 The positional convolution loses its later taps, and attention sees only the recent past. The
 features are near the encoder's own, and the converter is trained on both.
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from wavlm2audio.dsp.levels import REFERENCE
 from wavlm2audio.dsp.padding import widened
 from wavlm2audio.encoders.base import Encoder
 from wavlm2audio.encoders.wav2vec import Wav2VecEncoder
@@ -15,7 +16,9 @@ from wavlm2audio.errors import InputError
 from wavlm2audio.nn.history import History
 
 AHEAD = 2  # Frames.
+MARGIN = 40  # Samples that a frame's window reaches past it.
 _ATTENDED_FRAMES = 100
+_NORMALISED_SAMPLES = 64_000
 
 
 class CausalTransformer:
@@ -51,3 +54,40 @@ class CausalTransformer:
         """What a stream of each clip would give, but for its running normalisation."""
         convolved = self.encoder.convolve(audio, None, aligned=True)
         return self(functional.pad(convolved, (0, 0, 0, AHEAD)), History())[:, :, AHEAD:]
+
+
+class CausalEncoder:
+    """The whole encoder on a stream, normalised by the last seconds of speech."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.transformer, self.history = CausalTransformer(encoder), History()
+        self.encoder = self.transformer.encoder
+        self.speech: Tensor | None = None
+        self.filters: tuple[Tensor, Tensor] | None = None
+
+    def __call__(self, recent: Tensor, new: int, *, is_speech: bool) -> Tensor:
+        """From the latest audio, at the reference level, to the states of its `new` samples.
+
+        They are AHEAD frames and MARGIN samples late.
+        """
+        encoder, front = self.encoder, self.encoder.front
+        audio = recent[:, -new - 2 * MARGIN :] / (REFERENCE if encoder.normalises else 1)
+        if self.speech is None:
+            self.speech = _speech_shaped_noise().to(audio) / (
+                REFERENCE if encoder.normalises else 1
+            )
+        if is_speech:
+            self.speech = torch.cat([self.speech, audio[:, -new:]], 1)[:, -_NORMALISED_SAMPLES:]
+        if is_speech or self.filters is None:
+            self.filters = front.first_filters(self.speech, None)
+        convolved = front.later(front.first(audio, *self.filters), 1, len(front.convs))
+        return self.transformer(encoder.front_norm(widened(convolved)), self.history)
+
+
+def _speech_shaped_noise() -> Tensor:
+    """Half a second that stands in for the speaker, until they have been heard."""
+    white = torch.randn(8000, generator=torch.Generator().manual_seed(0))
+    hertz = torch.fft.rfftfreq(len(white), 1 / Wav2VecEncoder.sample_rate)
+    noise = torch.fft.irfft(torch.fft.rfft(white) * (hertz > 100) / (1 + (hertz / 500) ** 1.25))
+    scaled: Tensor = noise[None] * (REFERENCE / noise.std())
+    return scaled

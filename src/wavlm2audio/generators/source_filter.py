@@ -22,6 +22,7 @@ from wavlm2audio.nn.history import History
 from wavlm2audio.nn.layers import Linear, full_precision
 
 AHEAD = 1  # Frames.
+EDGE_STEPS = 2  # How far a step's window reaches into the others.
 _KNOTS = 96, 12  # Of the envelope, and of the share of it that is periodic.
 
 
@@ -106,11 +107,14 @@ class SourceFilter(nn.Module):
         period = periods(contour)
         return Filter(envelope, periodic.sigmoid(), pulses(period, turns(period), STEP))
 
-    def render(self, shape: Filter) -> Tensor:
+    def render(self, shape: Filter, first_step: int = 0) -> Tensor:
         envelope, periodic, source = shape
         with full_precision(envelope):
-            places = torch.arange(envelope.shape[1] * STEP, device=envelope.device)
-            noise = unit_spectrum(_constant(_noise(), envelope)[places % len(_noise())][None], STEP)
+            start, end = first_step - EDGE_STEPS, first_step + envelope.shape[1] + EDGE_STEPS
+            samples = _noise()[np.arange(start * STEP, end * STEP) % len(_noise())]
+            noise = unit_spectrum(_constant(samples[None], envelope), STEP)[
+                :, EDGE_STEPS:-EDGE_STEPS
+            ]
             angle = envelope.detach() @ _constant(_minimum_phase(), envelope)
             (real, imaginary), cos, sin = source.unbind(-1), angle.cos(), angle.sin()
             delayed = torch.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], -1)

@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import IO, Any
 
 import av
-import numpy as np
 from av.audio.stream import AudioStream
 
-from wavlm2audio.dsp.waveform import RATE, Samples, from_array
+from wavlm2audio.dsp.waveform import RATE, Samples, from_array, to_pcm
 from wavlm2audio.errors import InputError
 from wavlm2audio.storage.writing import atomic
 
@@ -46,8 +45,7 @@ def encode(
         assert isinstance(output, AudioStream)
         position = 0
         for block in filter(len, blocks):
-            pcm = np.rint(block * 32768).clip(-32768, 32767).astype(np.int16)
-            frame = av.AudioFrame.from_ndarray(pcm[None], format="s16", layout="mono")
+            frame = av.AudioFrame.from_ndarray(to_pcm(block)[None], format="s16", layout="mono")
             frame.rate, frame.pts = rate, position
             position += len(block)
             container.mux([*map(_with_whole_delay, output.encode(frame))])

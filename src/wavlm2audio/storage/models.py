@@ -48,20 +48,26 @@ def save(module: torch.nn.Module, config: Settings, path: Path, *, half: bool = 
     write_text(path, config.model_dump_json(indent=2) + "\n")
 
 
-def locate(model: str | Path, config_name: str = CONFIG) -> str:
+def locate(model: str | Path, *config_names: str) -> str:
     """The folder or hub id of a bundled model's name, a model or run folder, or a hub id."""
-    bundled = bundled_names(config_name)
+    bundled = [name for config in config_names for name in bundled_names(config)]
     if isinstance(model, str) and model in bundled:
         return str(BUNDLED / model)
-    if Path(model, "model", config_name).is_file():
+    if any(Path(model, "model", config).is_file() for config in config_names):
         return str(Path(model, "model"))
     if Path(model).is_dir() or (str(model).count("/") == 1 and not Path(model).parent.exists()):
         return str(model)
-    others = ["published", "a .pt file"] if config_name == CONFIG else []
+    others = ["published", "a .pt file"] if CONFIG in config_names else []
     raise InputError(
         f"There is no model {str(model)!r}. Give a model's folder, a hub id "
         f"or one of: {', '.join(bundled + others)}."
     )
+
+
+def config_name(model: str | Path, other: str) -> str:
+    """Which of the two kinds of configuration a model has."""
+    source, remedy = locate(model, other, CONFIG), "pass its folder as --model"
+    return hub.fetch(source, [other, CONFIG], revision=None, remedy=remedy).name
 
 
 def load(
