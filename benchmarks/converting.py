@@ -12,7 +12,6 @@ from joblib import Parallel, delayed
 
 from benchmarks import common
 from wavlm2audio import Converter, Features, Vocoder, audio
-from wavlm2audio.conversion.converter import best_method
 from wavlm2audio.dsp.waveform import RATE, Samples
 from wavlm2audio.evaluation.measures import MEASURES, Options, Signal, score
 

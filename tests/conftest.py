@@ -6,7 +6,7 @@ import pytest
 import torch
 from support import RATE, succeed, tiny_encoder
 
-from wavlm2audio import Vocoder, audio, demo_clip
+from wavlm2audio import Converter, Vocoder, audio, demo_clip
 from wavlm2audio.dsp.waveform import resample
 
 
@@ -28,6 +28,22 @@ def speech():
 @pytest.fixture(scope="session")
 def vocoder():
     return Vocoder.load(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def converter():
+    return Converter.load(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def deep(speech):
+    """The demo's voice, lower and slower."""
+    return resample(speech, RATE * 0.75)
+
+
+@pytest.fixture(scope="session")
+def deep_voice(converter, deep):
+    return converter.voice((deep, RATE))
 
 
 @pytest.fixture(scope="session")

@@ -79,6 +79,13 @@ def decibels(samples):
     return 10 * np.log10(np.mean(np.square(samples, dtype=np.float64)) + 1e-30)
 
 
+def median_pitch(samples):
+    from wavlm2audio.evaluation import pitch
+
+    found = pitch.track(samples)
+    return np.median(found.hertz[found.voiced])
+
+
 def relative_error(found, wanted):
     found, wanted = np.asarray(found), np.asarray(wanted)
     return np.linalg.norm(found - wanted) / np.linalg.norm(wanted)

@@ -10,7 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
-from support import RATE, decibels, fail, log_of, relative_error, stoi, succeed
+from support import RATE, decibels, fail, log_of, median_pitch, relative_error, stoi, succeed
 
 import wavlm2audio
 from wavlm2audio import Converter, InputError, audio
@@ -18,34 +18,14 @@ from wavlm2audio.conversion import space, transport, voice
 from wavlm2audio.conversion.flow_network import Flow
 from wavlm2audio.conversion.speaker import Speech
 from wavlm2audio.conversion.trimming import without_long_pauses
+from wavlm2audio.dsp.levels import frame_levels
 from wavlm2audio.dsp.pitch import LOWEST, hertz, track
 from wavlm2audio.dsp.waveform import resample
 from wavlm2audio.evaluation import pitch, pretrained
 from wavlm2audio.generators import source_filter
 from wavlm2audio.storage import models
 
-METHODS = ["knn", "linear", "flow"]
-
-
-@pytest.fixture(scope="module")
-def converter():
-    return Converter.load(device="cpu")
-
-
-@pytest.fixture(scope="module")
-def deep(speech):
-    """The demo's voice, lower and slower."""
-    return resample(speech, RATE * 0.75)
-
-
-@pytest.fixture(scope="module")
-def deep_voice(converter, deep):
-    return converter.voice((deep, RATE))
-
-
-def median_pitch(samples):
-    found = pitch.track(samples)
-    return np.median(found.hertz[found.voiced])
+METHODS = ["attention", "knn", "linear", "flow"]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -216,6 +196,66 @@ def test_a_truncated_converter_is_named(tmp_path):
             Converter.load(folder)
 
 
+def test_pitch_and_speed_edit_speech_in_its_own_voice(converter, speech):
+    higher = converter.convert(speech, RATE, pitch=4)
+    assert 12 * np.log2(median_pitch(higher) / median_pitch(speech)) == pytest.approx(4, abs=0.5)
+    long = np.tile(speech, 5)  # Three chunks.
+    slower = converter.convert(long, RATE, speed=0.8)
+    assert abs(len(slower) - len(long) / 0.8) <= 640
+    last = slower[-round(len(speech) / 0.8) :]
+    assert median_pitch(last) == pytest.approx(median_pitch(speech), rel=0.03)
+    levels = frame_levels(resample(last, RATE / 0.8), 320), frame_levels(speech, 320)
+    assert np.corrcoef(*(x[:260] for x in levels))[0, 1] > 0.85
+
+
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(st.integers(1, 20_000), st.floats(0.25, 4))
+def test_any_speed_gives_its_length(converter, speech, length, speed):
+    assert abs(len(converter.convert(speech[:length], RATE, speed=speed)) - length / speed) <= 640
+
+
+def test_a_key_is_kept_and_voices_blend(converter, speech, deep, deep_voice):
+    kept = converter.convert(speech, RATE, deep_voice, keep_pitch=True)
+    assert median_pitch(kept) == pytest.approx(median_pitch(speech), rel=0.03)
+    high = converter.voice((resample(speech, RATE * 1.2), RATE))
+    mixed = converter.convert(speech, RATE, deep_voice, blend=[(high, 0.25)])
+    wanted = median_pitch(deep) ** 0.75 * (1.2 * median_pitch(speech)) ** 0.25
+    assert median_pitch(mixed) == pytest.approx(wanted, rel=0.03)
+    with pytest.raises(InputError, match="total 1 at most"):
+        converter.convert(speech, RATE, blend=[(high, 0.7), (deep_voice, 0.7)])
+
+
+def test_the_command_takes_the_controls(tmp_path, converter, speech, deep_voice):
+    source, saved, made = (tmp_path / name for name in ("in.wav", "a:b.voice", "out.wav"))
+    audio.write(source, speech[: 2 * RATE])
+    deep_voice.save(saved)
+    command = "convert", source, "-o", made
+    succeed(*command, "--blend", f"{saved}:0.5", "--pitch", -2, "--speed", 1.25)
+    wanted = converter.convert(audio.read(source), RATE, saved, strength=0.5, pitch=-2, speed=1.25)
+    assert relative_error(audio.read(made), wanted) < 0.01
+    assert "--to" in fail(*command)
+    assert "VOICE:WEIGHT" in fail(*command, "--blend", saved)
+    assert "from 0.25 to 4" in fail(*command, "--speed", 0)
+
+
+@pytest.mark.parametrize("method", ["knn", "linear"])
+def test_a_vocoder_converts_in_its_own_features(method, speech, deep, deep_voice):
+    through = Converter.load("latent", device="cpu")
+    made = through.convert(speech, RATE, deep_voice, method=method)
+    assert (len(made), round(decibels(made) - decibels(speech))) == (len(speech), 0)
+    own, source, target = (pretrained.voice_print([x]) for x in (made, speech, deep))
+    assert own @ target > own @ source
+    with pytest.raises(InputError, match="knn or linear"):
+        through.convert(speech, RATE, deep_voice, method="flow")
+    with pytest.raises(InputError, match="cannot run live"):
+        through.live(deep_voice)
+
+
+def test_a_voice_saved_with_a_vocoder_serves_the_converter(converter, deep, deep_voice, tmp_path):
+    Converter.load("latent").voice((deep, RATE)).save(tmp_path / "a.voice")
+    assert torch.equal(converter.voice(tmp_path / "a.voice").states, deep_voice.states)
+
+
 def test_knn_finds_what_scipy_does():
     source, target = (
         Speech(torch.randn(n, 24) + 3, torch.randn(n, space.SIZE), torch.zeros(2 * n, 2))
@@ -282,9 +322,10 @@ def test_a_converter_trains_resumes_and_converts(encoder_folder, speech, corpus,
             samples = np.resize(resample(speech[clip * RATE :], RATE * speed), 8 * RATE)
             audio.write(tmp_path / f"data/{speaker}/{clip}.wav", samples)
     sizes = {"reader_width": 16, "width": 16, "blocks": 1, "flow_blocks": 1}
+    sizes |= {"attention_blocks": 1}
     changes = {"encoder": str(encoder_folder), "layers": "0,2", "converter": sizes, "steps": 12}
     changes |= {"batch_size": 2, "crop_frames": 16, "warmup_steps": 10, "ramp_steps": 1}
-    changes |= {"discriminators": ["spectrogram"], "losses.adversarial": 0.01}
+    changes |= {"discriminators": ["spectrogram"], "losses.adversarial": 0.01, "losses.pitch": 1}
     recipe = load_recipe("converter", changes | {"validation_clips": 1, "precision": "float32"})
     train(recipe, tmp_path / "data", tmp_path / "whole")
     for pause in (5, None):
@@ -293,8 +334,8 @@ def test_a_converter_trains_resumes_and_converts(encoder_folder, speech, corpus,
     assert whole.read_bytes() == paused.read_bytes()
     log = log_of(tmp_path / "whole")
     assert log[-1]["bands"] < log[0]["bands"]
-    assert {"flow", "pitch", "adversarial"} <= log[-1].keys()
+    assert {"attention", "flow", "pitch", "adversarial"} <= log[-1].keys()
     made = Converter.load(tmp_path / "whole").convert(speech, RATE, tmp_path / "data/0")
     assert decibels(made) == pytest.approx(decibels(speech), abs=0.2)
-    with pytest.raises(InputError, match="speakers with 15 s"):
+    with pytest.raises(InputError, match="speakers with 5 s"):
         train(recipe, corpus, tmp_path / "short")

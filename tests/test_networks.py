@@ -176,5 +176,5 @@ def test_a_period_discriminator_sees_each_phase_apart():
 
 
 def test_muon_evens_out_singular_values():
-    values = torch.linalg.svdvals(orthogonalise(torch.randn(96, 32) * torch.logspace(0, -1, 32)))
+    values = torch.linalg.svdvals(orthogonalise(torch.randn(2, 96, 32) * torch.logspace(0, -1, 32)))
     assert 0.6 < values.min() <= values.max() < 1.25

@@ -17,6 +17,7 @@ from wavlm2audio.corpus.clips import hold_out, read_clips
 from wavlm2audio.storage import writing
 from wavlm2audio.training.data import augment, pieces
 from wavlm2audio.training.data.rolling import RollingCrops
+from wavlm2audio.training.data.window import Place
 from wavlm2audio.training.losses import audio as losses
 from wavlm2audio.training.recipe import load_recipe, recipe_names
 from wavlm2audio.training.run import train
@@ -289,7 +290,7 @@ def test_a_stage_adds_pitch_and_perturbs_features_without_moving_them(trained):
         trained("fast", **settings),
         trained("fast", "plain", **settings | {"perturbed": 0}),
     )
-    assert_same_weights(run, trained("fast", "paused", **settings))
+    assert_same_weights(run, trained("fast", "paused", workers=2, **settings))
     assert log_of(run)[0]["loss"] != log_of(plain)[0]["loss"]
     assert "stoi_with_pitch" in log_of(run)[-1]["validation"]
     assert Vocoder.load(run).origin == Vocoder.load(donor).origin
@@ -311,7 +312,7 @@ def test_the_rolling_buffer_goes_through_the_corpus_and_augments_it_anew(tiny_re
             read.append(self.piece)
             return self.piece.read(*arguments)
 
-    crops = RollingCrops(list(map(Noted, every)), extractor, recipe, 0, 1)
+    crops = RollingCrops(list(map(Noted, every)), extractor, recipe, Place())
     for start in range(0, 340, 4):  # 109 s of crops, from 18 s of speech.
         batch = crops.read(range(start, start + 4))()
         pair = batch.audio, batch.states[0].flatten(1).float()

@@ -72,7 +72,7 @@ class Features:
     def save(self, path: Path | str) -> None:
         """Writes a bare array if the name ends in .npy, and a feature file otherwise."""
         with atomic(Path(path)) as scratch:
-            feature_files.write(scratch, [self], Path(path))
+            feature_files.write(scratch, [self], Path(path).suffix)
 
     @classmethod
     def load(cls, path: Path | str) -> "Features":

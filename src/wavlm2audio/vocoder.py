@@ -4,18 +4,19 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wavlm2audio import audio as audio_io
 from wavlm2audio.dsp.levels import REFERENCE
 from wavlm2audio.dsp.waveform import Samples, from_array, to_numpy
 from wavlm2audio.errors import InputError
 from wavlm2audio.features import Features
 from wavlm2audio.inference import chunks, compatibility, tuning
+from wavlm2audio.inference.bandwidth import Widener
 from wavlm2audio.inference.chunks import Block
 from wavlm2audio.inference.pauses import with_quiet_pauses
 from wavlm2audio.inference.runtime import Runtime
@@ -26,7 +27,8 @@ from wavlm2audio.published import checkpoint
 from wavlm2audio.published import protocol as published
 from wavlm2audio.published.module import PublishedModule
 from wavlm2audio.settings import Precision, Protocol
-from wavlm2audio.storage import encoders, feature_files, models, writing
+from wavlm2audio.speaking import Rate, Speaking, joined_at, without_input
+from wavlm2audio.storage import encoders, feature_files, models
 from wavlm2audio.storage.feature_files import Frames
 
 log = logging.getLogger(__name__)
@@ -108,8 +110,9 @@ class Vocoder:
         parts = list(self.encode_stream([samples], with_pitch=with_pitch))
         return replace(Features.concatenate(parts), samples=len(samples))
 
-    def decode(self, features: Any) -> Samples:
+    def decode(self, features: Any, *, rate: int | None = None) -> Samples:
         """Takes `Features`, a (frames, width) array, or all of the encoder's hidden states."""
+        widener = Widener(self.sample_rate, without_input(rate))
         if isinstance(features, Features) and features.origin:
             compatibility.check_origin(features.origin, self.origin)
             parts = [Frames(features.values, features.loudness, features.pitch)]
@@ -119,7 +122,7 @@ class Vocoder:
         else:
             array = to_numpy(features)
             blocks = self._decode_bare(lambda: array, getattr(features, "pitch", None))
-        return np.concatenate(list(blocks))
+        return np.concatenate(list(widener.stream(blocks)))
 
     def reconstruct(
         self,
@@ -128,11 +131,12 @@ class Vocoder:
         *,
         protocol: Protocol = "default",
         with_pitch: bool = False,
+        rate: Rate = None,
     ) -> Samples:
         """Encodes and decodes. The result has the input's length and loudness."""
         samples = from_array(audio, sample_rate, self.input_rate)
         blocks = self.reconstruct_stream([samples], protocol=protocol, with_pitch=with_pitch)
-        return np.concatenate(list(blocks))
+        return joined_at(rate, blocks, self.sample_rate, sample_rate)
 
     def encode_stream(
         self, blocks: Iterable[Samples], *, with_pitch: bool = False
@@ -169,11 +173,22 @@ class Vocoder:
         return streams.reconstruct(blocks, network, streams.module.chunking)
 
     def reconstruct_file(
-        self, source: Path | str, target: Path | str, *, track: int | None = None
+        self, source: Path | str, target: Path | str, *, track: int | None = None, rate: Rate = None
     ) -> None:
-        writing.protect([Path(source)], [Path(target)])
-        blocks = audio_io.stream(Path(source), rate=self.input_rate, track=track)
-        audio_io.write(target, self.reconstruct_stream(blocks), self.sample_rate)
+        self.speaking(track=track, rate=rate).save(Path(source), Path(target))
+
+    def speaking(
+        self,
+        *,
+        rate: Rate,
+        track: int | None,
+        protocol: Protocol = "default",
+        with_pitch: bool = False,
+    ) -> Speaking:
+        model = partial(self.reconstruct_stream, protocol=protocol, with_pitch=with_pitch)
+        return Speaking(
+            model, rate, track, input_rate=self.input_rate, output_rate=self.sample_rate
+        )
 
     def _decode(
         self, parts: Iterable[Frames], samples: int | None, frames: int, has_pitch: bool

@@ -11,10 +11,12 @@ from wavlm2audio.cli.loading import loading
 from wavlm2audio.cli.options import (
     Device,
     EncoderCopy,
+    Format,
     Inputs,
     Output,
     Overwrite,
     Precision,
+    Rate,
     Track,
     Tune,
 )
@@ -23,7 +25,6 @@ from wavlm2audio.progress import console
 
 if TYPE_CHECKING:
     from wavlm2audio import Converter
-    from wavlm2audio.cli.batch import Watch
     from wavlm2audio.conversion.live import Live
     from wavlm2audio.conversion.voice import Voice
 
@@ -55,14 +56,9 @@ _RAW_BYTES = 4096
 
 
 def _blended(entries: list[str] | None) -> list[tuple[Path, float]]:
-    pairs = []
-    for entry in entries or ():
-        name, _, weight = entry.rpartition(":")
-        try:
-            pairs.append((Path(name), float(weight if name else "")))
-        except ValueError as error:
-            raise InputError(f"--blend takes VOICE:WEIGHT, not {entry!r}.") from error
-    return pairs
+    with loading():
+        from wavlm2audio.conversion.controls import parse_share
+    return [(Path(name), weight) for name, weight in map(parse_share, entries or ())]
 
 
 def _load(
@@ -95,6 +91,8 @@ def convert(
     keep_pitch: KeepPitch = False,
     speed: Annotated[float, typer.Option(help="0.8 is slower, at the same pitch.")] = 1,
     seed: Annotated[int, typer.Option(help="For the flow method.")] = 0,
+    rate: Rate = None,
+    kind: Format = None,
     model: Model = "converter",
     track: Track = None,
     overwrite: Overwrite = False,
@@ -105,12 +103,12 @@ def convert(
 ) -> None:
     """Say the same words in another voice, or edit them. Use only voices whose owners agree."""
     from wavlm2audio import audio
-    from wavlm2audio.cli.batch import each_file
-    from wavlm2audio.storage import audio_writer, folders, writing
+    from wavlm2audio.cli import batch
+    from wavlm2audio.storage import folders, writing
 
     if not (to or blend or pitch or speed != 1):
         raise InputError("Give a voice with --to, or an edit such as --pitch or --speed.")
-    plan = folders.plan(inputs, output, reads=audio.SUFFIXES, writes=list(audio.FORMATS))
+    plan = batch.plan(inputs, output, reads=audio.SUFFIXES, writes=list(audio.FORMATS), chosen=kind)
     shares = _blended(blend)
     references = folders.gather([*(to or ()), *dict(shares)], audio.SUFFIXES).paths
     writing.protect(references, [target for _, target in plan.pairs])
@@ -118,15 +116,12 @@ def convert(
     converter, voice, others = _load(model, to, shares, **options)
     controls: dict[str, Any] = {"method": method, "strength": strength, "seed": seed}
     controls |= {"pitch": pitch, "keep_pitch": keep_pitch, "speed": speed}
-    converter.convert_stream([], voice, blend=others, **controls)  # Refuses bad ones, once.
+    from wavlm2audio.speaking import parse_rate
 
-    def job(source: Path, scratch: Path, target: Path, watch: "Watch") -> None:
-        blocks = watch(audio.stream(source, track=track))
-        made = converter.convert_stream(blocks, voice, blend=others, **controls)
-        audio_writer.encode(scratch, made, target.suffix)
-
+    job = converter.speaking(voice, others, rate=parse_rate(rate), track=track, **controls)
     voices = voice and voice.fingerprint(), [(each.fingerprint(), w) for each, w in others]
-    each_file(plan, job, converter, "Converting", voices, controls, track, overwrite=overwrite)
+    settings = voices, controls, track, rate
+    batch.each_file(plan, job, converter, "Converting", *settings, overwrite=overwrite)
 
 
 @app.command(
@@ -150,9 +145,11 @@ def live(
     raw: Annotated[
         bool, typer.Option("--raw", help="16-bit mono PCM at 16 kHz, on standard input and output.")
     ] = False,
+    rate: Rate = None,
     model: Model = "converter",
     encoder: EncoderCopy = None,
     device: Device = "auto",
+    precision: Precision = "auto",
 ) -> None:
     """Convert from the microphone to the speaker. Use headphones."""
     from wavlm2audio.cli import sound_devices
@@ -167,14 +164,19 @@ def live(
             sound_devices.find(input_device, "input"),
             sound_devices.find(output_device, "output"),
         )
-    converter, voice, others = _load(model, to, _blended(blend), device=device, encoder=encoder)
+    options = {"device": device, "precision": precision, "encoder": encoder}
+    converter, voice, others = _load(model, to, _blended(blend), **options)
+    from wavlm2audio.speaking import parse_rate
+
+    if (wanted := parse_rate(rate)) == "input":
+        wanted = None if raw else round(devices[0]["default_samplerate"])
     stream = converter.live(
-        voice, blend=others, strength=strength, pitch=pitch, keep_pitch=keep_pitch
+        voice, blend=others, rate=wanted, strength=strength, pitch=pitch, keep_pitch=keep_pitch
     )
     if raw:
         _pipe(stream)
     else:
-        rates = converter.sample_rate, converter.sample_rate
+        rates = converter.sample_rate, stream.sample_rate
         sound_devices.run(stream.push, rates, devices, held=stream.latency, margin=latency)
 
 
@@ -199,7 +201,7 @@ def _pipe(stream: "Live") -> None:
 
 @app.command(epilog="Example: wavlm2audio save-voice marie/ -o marie.voice")
 def save_voice(
-    inputs: Inputs,
+    inputs: Annotated[list[Path], typer.Argument(help="Files or folders.", show_default=False)],
     output: Annotated[Path, typer.Option("--output", "-o", help="A file that ends in .voice.")],
     model: Model = "converter",
     encoder: EncoderCopy = None,

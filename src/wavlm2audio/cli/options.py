@@ -5,9 +5,20 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-Inputs = Annotated[list[Path], Argument(help="Files or folders.", show_default=False)]
+Inputs = Annotated[
+    list[Path],
+    Argument(help="Files, folders or manifests. - is standard input.", show_default=False),
+]
 Output = Annotated[
-    Path, Option("--output", "-o", help="A file, or a folder that will mirror the inputs.")
+    Path,
+    Option("--output", "-o", help="A file, a folder that will mirror the inputs, or - for a pipe."),
+]
+Rate = Annotated[
+    str | None,
+    Option(metavar="HZ", help="24000, 44100, 48000 or input. Above 16000, the top is predicted."),
+]
+Format = Annotated[
+    str | None, Option("--format", help="Of a pipe, or of a folder's files: wav, flac, mp3, ...")
 ]
 Model = Annotated[
     str,

@@ -82,8 +82,9 @@ def train(
     if cache and not settings.cache_gigabytes:
         settings = settings.model_copy(update={"cache_gigabytes": _CACHE_GIGABYTES})
     from wavlm2audio.training import run
+    from wavlm2audio.training.data.sources import CachePlace
 
-    place = run.CachePlace(cache) if cache else None
+    place = CachePlace(cache) if cache else None
     _report(run.train(settings, data, output, device=device, cache_place=place), output / "model")
 
 
@@ -107,6 +108,8 @@ def fit(
     """Make a decoder for any encoder and layers, in minutes."""
     started = time.monotonic()
     options = {"encoder": encoder, "layers": layers, "minutes": minutes, "init": init}
+    if layers == "0":  # Its features hold the pitch themselves.
+        options["model.generator.pitch"] = False
     recipe = recipe_with("fit", assignments, precision=precision, **options)
     from wavlm2audio.training import fit as fitting
 

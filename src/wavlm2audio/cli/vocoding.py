@@ -10,12 +10,14 @@ from wavlm2audio.cli.loading import loading
 from wavlm2audio.cli.options import (
     Device,
     EncoderCopy,
+    Format,
     Inputs,
     Model,
     Output,
     Overwrite,
     Precision,
     Protocol,
+    Rate,
     Track,
     Tune,
 )
@@ -47,6 +49,8 @@ def reconstruct(
     inputs: Inputs,
     output: Output,
     model: Model = "fidelity",
+    rate: Rate = None,
+    kind: Format = None,
     protocol: Protocol = "default",
     with_pitch: WithPitch = False,
     track: Track = None,
@@ -58,20 +62,15 @@ def reconstruct(
 ) -> None:
     """Rebuild speech from its features."""
     from wavlm2audio import audio
-    from wavlm2audio.cli.batch import each_file
-    from wavlm2audio.storage import audio_writer, folders
+    from wavlm2audio.cli import batch
 
-    plan = folders.plan(inputs, output, reads=audio.SUFFIXES, writes=list(audio.FORMATS))
+    plan = batch.plan(inputs, output, reads=audio.SUFFIXES, writes=list(audio.FORMATS), chosen=kind)
     vocoder = _load(model, device=device, precision=precision, encoder=encoder, tune=tune)
+    from wavlm2audio.speaking import parse_rate
 
-    def job(source: Path, scratch: Path, target: Path, watch: "Watch") -> None:
-        blocks = watch(audio.stream(source, rate=vocoder.input_rate, track=track))
-        made = vocoder.reconstruct_stream(blocks, protocol=protocol, with_pitch=with_pitch)
-        audio_writer.encode(scratch, made, target.suffix, vocoder.sample_rate)
-
-    each_file(
-        plan, job, vocoder, "Reconstructing", protocol, with_pitch, track, overwrite=overwrite
-    )
+    settings: dict[str, Any] = {"protocol": protocol, "with_pitch": with_pitch, "track": track}
+    job = vocoder.speaking(rate=parse_rate(rate), **settings)
+    batch.each_file(plan, job, vocoder, "Reconstructing", settings, rate, overwrite=overwrite)
 
 
 @app.command(
@@ -82,7 +81,7 @@ def encode(
     inputs: Inputs,
     output: Output,
     model: Model = "fidelity",
-    bare: Annotated[bool, typer.Option("--bare", help="Write a folder's files as .npy.")] = False,
+    bare: Annotated[bool, typer.Option("--bare", help="Write .npy to a folder or a pipe.")] = False,
     with_pitch: WithPitch = False,
     track: Track = None,
     overwrite: Overwrite = False,
@@ -93,18 +92,19 @@ def encode(
 ) -> None:
     """Write the features of speech, at 50 frames a second."""
     from wavlm2audio import audio
-    from wavlm2audio.cli.batch import each_file
-    from wavlm2audio.storage import feature_files, folders
+    from wavlm2audio.cli import batch
+    from wavlm2audio.storage import feature_files, pipes
 
     writes = [".npy"] if bare else feature_files.SUFFIXES
-    plan = folders.plan(inputs, output, reads=audio.SUFFIXES, writes=writes)
+    plan = batch.plan(inputs, output, reads=audio.SUFFIXES, writes=writes)
     vocoder = _load(model, device=device, precision=precision, encoder=encoder, tune=tune)
 
-    def job(source: Path, scratch: Path, target: Path, watch: "Watch") -> None:
+    def job(source: Path, sink: Path, suffix: str, watch: "Watch") -> None:
         blocks = watch(audio.stream(source, rate=vocoder.input_rate, track=track))
-        feature_files.write(scratch, vocoder.encode_stream(blocks, with_pitch=with_pitch), target)
+        with pipes.as_file(sink, "wb") as file:
+            feature_files.write(file, vocoder.encode_stream(blocks, with_pitch=with_pitch), suffix)
 
-    each_file(plan, job, vocoder, "Encoding", with_pitch, track, overwrite=overwrite)
+    batch.each_file(plan, job, vocoder, "Encoding", with_pitch, track, overwrite=overwrite)
 
 
 @app.command(
@@ -115,6 +115,8 @@ def decode(
     inputs: Inputs,
     output: Output,
     model: Model = "fidelity",
+    rate: Rate = None,
+    kind: Format = None,
     overwrite: Overwrite = False,
     device: Device = "auto",
     precision: Precision = "auto",
@@ -122,17 +124,24 @@ def decode(
 ) -> None:
     """Turn feature files, bare arrays or stacks of hidden states into speech."""
     from wavlm2audio import audio
-    from wavlm2audio.cli.batch import each_file
-    from wavlm2audio.storage import audio_writer, feature_files, folders
+    from wavlm2audio.cli import batch
+    from wavlm2audio.storage import audio_writer, feature_files, pipes
 
-    plan = folders.plan(inputs, output, reads=feature_files.SUFFIXES, writes=list(audio.FORMATS))
+    reads, writes = feature_files.SUFFIXES, list(audio.FORMATS)
+    plan = batch.plan(inputs, output, reads=reads, writes=writes, chosen=kind)
     vocoder = _load(model, encodes=False, device=device, precision=precision, tune=tune)
+    from wavlm2audio.inference.bandwidth import Widener
+    from wavlm2audio.speaking import parse_rate, without_input
 
-    def job(source: Path, scratch: Path, target: Path, watch: "Watch") -> None:
-        made = watch(vocoder.decode_stream(source))
-        audio_writer.encode(scratch, made, target.suffix, vocoder.sample_rate)
+    wanted = without_input(parse_rate(rate))
 
-    each_file(plan, job, vocoder, "Decoding", overwrite=overwrite)
+    def job(source: Path, sink: Path, suffix: str, watch: "Watch") -> None:
+        widener = Widener(vocoder.sample_rate, wanted)
+        with pipes.as_file(source, "rb") as file:
+            made = widener.stream(watch(vocoder.decode_stream(file)))
+            audio_writer.encode(sink, made, suffix, widener.rate)
+
+    batch.each_file(plan, job, vocoder, "Decoding", rate, overwrite=overwrite)
 
 
 @app.command(epilog="Example: wavlm2audio export fidelity -o onnx/")

@@ -40,3 +40,11 @@ class Controls:
 def mixed(own: Tensor, others: list[tuple[Tensor, float]]) -> Tensor:
     """`own` has whatever weight the others leave."""
     return own + sum(weight * (other - own) for other, weight in others)
+
+
+def parse_share(entry: str) -> tuple[str, float]:
+    name, _, weight = entry.rpartition(":")
+    try:
+        return name, float(weight if name else "")
+    except ValueError as error:
+        raise InputError(f"A blend is VOICE:WEIGHT, not {entry!r}.") from error

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 from weakref import WeakKeyDictionary
@@ -25,6 +26,7 @@ from wavlm2audio.inference.runtime import Runtime
 from wavlm2audio.model.config import CHUNKS
 from wavlm2audio.published import checkpoint
 from wavlm2audio.settings import Method, Precision
+from wavlm2audio.speaking import Rate, Speaking, joined_at
 from wavlm2audio.storage import encoders, folders, models, writing
 from wavlm2audio.vocoder import Vocoder
 
@@ -97,14 +99,15 @@ class Converter:
         to: Reference | None = None,
         *,
         blend: Blend = (),
+        rate: Rate = None,
         **options: Unpack[Options],
     ) -> Samples:
-        """Takes NumPy or torch audio. The result, at 16 kHz, has its length and loudness.
+        """Takes NumPy or torch audio. The result has its length and loudness.
 
         Without `to`, the speech stays in its own voice. `blend` pairs other voices with shares.
         """
         blocks = self.convert_stream([from_array(audio, sample_rate)], to, blend=blend, **options)
-        return np.concatenate(list(blocks))
+        return joined_at(rate, blocks, RATE, sample_rate)
 
     def convert_stream(
         self,
@@ -118,15 +121,36 @@ class Converter:
         session = Session(self.engine, *self._mix(to, blend, Controls(**options)))
         return chunks.join(map(session, chunks.split(blocks, CHUNKS, RATE)), session.chunking, RATE)
 
+    def speaking(
+        self,
+        to: Reference | None,
+        blend: Blend,
+        *,
+        rate: Rate,
+        track: int | None,
+        **options: Unpack[Options],
+    ) -> Speaking:
+        """It reads the references, and refuses bad controls, once for all files."""
+        known = None if to is None else self.voice(to)
+        others = [(self.voice(reference), share) for reference, share in blend]
+        controls = self._mix(known, others, Controls(**options))[1]
+        model = partial(self.convert_stream, to=known, blend=others, **options)
+        return Speaking(model, rate, track, keeps_time=controls.speed == 1)
+
     def live(
-        self, to: Reference | None = None, *, blend: Blend = (), **options: Unpack[LiveOptions]
+        self,
+        to: Reference | None = None,
+        *,
+        blend: Blend = (),
+        rate: int | None = None,
+        **options: Unpack[LiveOptions],
     ) -> Live:
         """A stream that converts blocks as they come."""
         if unknown := options.keys() - LiveOptions.__annotations__.keys():
             raise InputError(f"Live conversion has no {', '.join(unknown)}.")
         if not (isinstance(self.engine, MelEngine) and self.engine.model.attention):
             raise InputError(f"{NO_ATTENTION} It cannot run live.")
-        return Live(self.engine, *self._mix(to, blend, Controls(**options)))
+        return Live(self.engine, *self._mix(to, blend, Controls(**options)), rate)
 
     def _mix(
         self, to: Reference | None, blend: Blend, controls: Controls
@@ -159,10 +183,11 @@ def convert(
     output: Path | str,
     *,
     blend: Blend = (),
+    rate: Rate = None,
     **options: Unpack[Options],
 ) -> None:
     """Converts one file with the bundled model. For many, load a `Converter` once."""
     inputs = [Path(source), *_paths(to), *(path for each, _ in blend for path in _paths(each))]
     writing.protect(folders.gather(inputs, audio_io.SUFFIXES).paths, [Path(output)])
-    blocks = audio_io.stream(Path(source))
-    audio_io.write(output, Converter.load().convert_stream(blocks, to, blend=blend, **options))
+    speaking = Converter.load().speaking(to, blend, rate=rate, track=None, **options)
+    speaking.save(Path(source), Path(output))

@@ -1,9 +1,10 @@
-"""Conversion as the speech comes, in blocks of 40 ms.
+"""Conversion as the speech comes, in blocks of 60 ms.
 
 Every part keeps its own state and reads a bounded way ahead, so each block costs the same.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,31 +23,41 @@ from wavlm2audio.dsp.waveform import RATE, STEP, Samples, from_array
 from wavlm2audio.encoders import causal
 from wavlm2audio.errors import InputError
 from wavlm2audio.generators import source_filter
+from wavlm2audio.inference.bandwidth import Widener, check_rate
 from wavlm2audio.nn.history import History
 
-BLOCK = 2 * HOP
+BLOCK = 3 * HOP
 _STEPS = BLOCK // STEP
 _DELAY = causal.MARGIN + (causal.AHEAD + attention.AHEAD + source_filter.AHEAD) * HOP + MARGIN
+_RESAMPLING_SECONDS = 0.1
 _TRACKED = 48 * STEP
-_MOST_FRAMES = 4000  # Of a reference: each block reads all of them.
-_FITTED_STEPS, _REFIT_STEPS = 1500, 40
+_MOST_FRAMES = 2000  # Of a reference: each block reads all of them.
+_FITTED_STEPS, _REFIT_STEPS = 1500, 8 * _STEPS
 
 
 class Live:
-    """Takes and gives 16 kHz audio. The output lines up with the input, and is as long."""
-
-    latency = (_DELAY + BLOCK - 1) / RATE  # The most input that is ever held back, in seconds.
+    """Takes 16 kHz audio. The output lines up with the input, and is as long."""
 
     def __init__(
-        self, engine: MelEngine, mix: Sequence[tuple[Target, float]], controls: Controls
+        self,
+        engine: MelEngine,
+        mix: Sequence[tuple[Target, float]],
+        controls: Controls,
+        rate: int | None,
     ) -> None:
-        self._start = lambda: _Stream(engine, mix, controls)
+        self.sample_rate = RATE if rate is None else check_rate(rate)
+        # The most input that is ever held back, in seconds.
+        self.latency = (_DELAY + BLOCK - 1) / RATE + _RESAMPLING_SECONDS * (
+            self.sample_rate != RATE
+        )
+        self._start = partial(_Stream, engine, mix, controls)
+        self._start()(np.zeros(BLOCK, np.float32))  # The first block packs the weights.
         self._reset()
 
     def _reset(self) -> None:
         self._stream, self._pending = self._start(), np.zeros(0, np.float32)
         self._early = _DELAY  # Output samples that come before the input's first.
-        self._owed = 0
+        self._owed, self._widener = 0, Widener(RATE, self.sample_rate)
 
     def push(self, block: Any) -> Samples:
         """Returns whatever is ready, which may be nothing."""
@@ -56,11 +67,11 @@ class Live:
             raise InputError("Live conversion takes mono blocks.")
         samples = from_array(block, RATE)
         self._owed += len(samples)
-        return self._convert(samples)
+        return self._widener.push(self._convert(samples))
 
     def flush(self) -> Samples:
         """Returns the rest. The next block starts a new stream."""
-        rest = self._convert(np.zeros(_DELAY + BLOCK, np.float32))
+        rest = self._widener.push(self._convert(np.zeros(_DELAY + BLOCK, np.float32)), last=True)
         self._reset()
         return rest
 
@@ -80,7 +91,7 @@ class _Stream:
         self, engine: MelEngine, mix: Sequence[tuple[Target, float]], controls: Controls
     ) -> None:
         self.runtime, self.controls, self.mix = engine.runtime, controls, mix
-        self.model, encoder = engine.plain
+        self.model, encoder = engine.for_live
         self.encoder, self.history = causal.CausalEncoder(encoder), History()
         self.level, self.pitch = running.Level(), running.PitchRange()
         prior = mix[0][0].speech.mean_content if mix else self.model.mean[-encoder.width :]
@@ -97,14 +108,15 @@ class _Stream:
     @torch.inference_mode()
     def __call__(self, block: Samples) -> Samples:
         mean = float(block.mean())
-        self.offset = mean if self.offset is None else self.offset + (mean - self.offset) / 25
+        self.offset = mean if self.offset is None else self.offset + (mean - self.offset) / 16
         source = torch.tensor(block[None] - np.float32(self.offset), device=self.runtime.device)
         gain = self.level.gain(float(block.var()))
         recent = self.history.extended("audio", source, _TRACKED + causal.MARGIN - BLOCK) * gain
         late = 2 * causal.AHEAD  # So that the contour lines up with the features.
         own = pitch.track(recent[:, : -causal.MARGIN])[0, -late - _STEPS : -late]
         self.level.judge(float(own[:, 1].mean()))
-        states = self.encoder(recent, BLOCK, is_speech=self.level.speaking)[:, 0]
+        with self.runtime.autocast():
+            states = self.encoder(recent, BLOCK, is_speech=self.level.speaking)[:, 0]
         mel, contour = self._convert(states, own)
         envelope, periodic = self.model.decoder.envelope(mel, contour, self.history)
         made = self.synthesiser(self._corrected(envelope[0])[None], periodic, contour)

@@ -11,7 +11,7 @@ from wavlm2audio.nn.history import History
 
 MARGIN = (spectrum.SIZE - STEP) // 2  # Samples that still wait for a later step's window.
 _KEPT_STEPS = 3
-_FORGETTING = 0.12  # For each block: about a syllable's memory.
+_FORGETTING = 0.18  # For each block: about a syllable's memory.
 _MOST_GAIN, _MOST_EXCESS = 2, 3  # Ratios of amplitude.
 
 

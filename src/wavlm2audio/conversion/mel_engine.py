@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -42,9 +43,14 @@ def _step_weights(speech: Speech) -> Tensor:
 
 class MelEngine(Engine[Target]):
     def __init__(self, model: ConverterModel, encoder: Encoder, runtime: Runtime) -> None:
-        self.plain = model.to(runtime.device), encoder.to(runtime.device)
+        self._plain = model, encoder
         self.model, self.encoder = runtime.prepared(model), runtime.prepared(encoder)
         self.runtime = runtime
+
+    @cached_property
+    def for_live(self) -> tuple[ConverterModel, Encoder]:
+        (model, encoder), prepared = self._plain, self.runtime.prepared
+        return prepared(model, live=True), prepared(encoder, live=True)
 
     def fingerprint(self) -> str:
         return models.fingerprint(self.model, self.model.config)

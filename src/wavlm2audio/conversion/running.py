@@ -1,5 +1,6 @@
 """What a live stream knows so far of its speaker: level, pitch and mean features."""
 
+import math
 from collections import deque
 
 import numpy as np
@@ -9,8 +10,8 @@ from torch import Tensor
 from wavlm2audio.conversion.speaker import pitch_range
 from wavlm2audio.dsp.levels import REFERENCE
 
-# In blocks of 40 ms.
-_FLOOR_BLOCKS, _LEVEL_BLOCKS, _HANGOVER_BLOCKS = 75, 60, 5
+# In blocks of 60 ms.
+_FLOOR_BLOCKS, _LEVEL_BLOCKS, _HANGOVER_BLOCKS = 50, 40, 4
 # Ratios of power.
 _OVER_FLOOR = 5  # Less is hum, however periodic.
 _USUAL_SNR, _LOUDEST_BLOCK = 300, 20
@@ -37,10 +38,10 @@ class Level:
         usual = np.median(self._spoken) if self._spoken else _USUAL_SNR * min(self._recent)
         if not self._spoken:  # The stream may begin in the middle of a word.
             usual = min(usual, 4 * max(self._recent))
-        return REFERENCE / float(max(usual, power / _LOUDEST_BLOCK, 1e-14)) ** 0.5
+        return REFERENCE / math.sqrt(max(usual, power / _LOUDEST_BLOCK, 1e-14))
 
     def judge(self, voicing: float) -> None:
-        """Takes the voicing of the block before the last."""
+        """Takes the voicing of the last 60 ms whose pitch is known."""
         power = self._recent[max(-2, -len(self._recent))]
         self._silent_for += 1
         if voicing > _VOICED and power > _OVER_FLOOR * min(self._recent):

@@ -1,6 +1,7 @@
 """Audio as arrays: from any channels and rate to mono float32."""
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,11 @@ def within_scale(samples: Samples) -> Samples:
 
 
 def mix_weights(blocks: Iterable[Samples], rate: float) -> Samples:
-    """An average that leaves out dead channels, and turns over those in opposite phase.
+    return deque(running_mix_weights(blocks, rate), 1)[0]
+
+
+def running_mix_weights(blocks: Iterable[Samples], rate: float) -> Iterator[Samples]:
+    """After each block, an average that leaves out dead channels and turns over opposed ones.
 
     A faint channel is dead if it is steady, as hiss is, or only a leak from the loudest one.
     """
@@ -91,13 +96,12 @@ def mix_weights(blocks: Iterable[Samples], rate: float) -> Samples:
         frames = x[:, : x.shape[1] // size * size].reshape(len(x), -1, size)
         peaks = np.maximum(peaks, np.einsum("cft,cft->cf", frames, frames).max(1, initial=0) / size)
         count += x.shape[1]
-    power = covariance.diagonal() + 1e-30
-    correlation = covariance / np.sqrt(np.outer(power, power))
-    own = (peaks > 4 * power / count) & (np.abs(correlation[power.argmax()]) < 0.9)
-    live = (power >= 1e-3 * power.max()) | (own & (peaks > 1e-6 * peaks.max()))
-    opposed = correlation[live.argmax()] < -0.3
-    weights: Samples = (np.where(opposed, -1, 1) * live / live.sum()).astype(np.float32)
-    return weights
+        power = covariance.diagonal() + 1e-30
+        correlation = covariance / np.sqrt(np.outer(power, power))
+        own = (peaks > 4 * power / count) & (np.abs(correlation[power.argmax()]) < 0.9)
+        live = (power >= 1e-3 * power.max()) | (own & (peaks > 1e-6 * peaks.max()))
+        opposed = correlation[live.argmax()] < -0.3
+        yield (np.where(opposed, -1, 1) * live / live.sum()).astype(np.float32)
 
 
 def to_mono(channels: Samples, rate: float, weights: Samples | None = None) -> Samples:

@@ -43,7 +43,7 @@ class CausalTransformer:
         x = encoder.norm(widened(joined[:, self.behind : -AHEAD]) + self._position(joined))
         begun = history.extended("begun", x.new_ones(1, frames, dtype=torch.bool), _ATTENDED_FRAMES)
         keys = begun.expand(frames, -1).triu().tril(_ATTENDED_FRAMES)
-        bias = encoder.relative and encoder.relative(begun)[:, -frames:]
+        bias = encoder.relative(begun)[:, -frames:] if encoder.relative else None
 
         def remember(layer: object, pairs: Tensor) -> Tensor:
             return history.extended(layer, pairs, _ATTENDED_FRAMES)
@@ -79,7 +79,8 @@ class CausalEncoder:
         if is_speech:
             self.speech = torch.cat([self.speech, audio[:, -new:]], 1)[:, -_NORMALISED_SAMPLES:]
         if is_speech or self.filters is None:
-            self.filters = front.first_filters(self.speech, None)
+            weight, bias = front.first_filters(self.speech, None)
+            self.filters = weight[0], bias[0]
         convolved = front.later(front.first(audio, *self.filters), 1, len(front.convs))
         return self.transformer(encoder.front_norm(widened(convolved)), self.history)
 

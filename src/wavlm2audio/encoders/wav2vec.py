@@ -107,7 +107,7 @@ class FrontEnd(nn.Module):
     def first(self, audio: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         # A waveform rounded to 16 bits of float gains noise that the normalisation amplifies.
         with full_precision(audio):
-            x = self.patches(audio) @ weight.mT + bias[:, None]
+            x = self.patches(audio) @ weight.mT + bias[..., None, :]
         return functional.gelu(x if self.grouped else self.norms[0](x))
 
     def later(self, x: Tensor, start: int, stop: int) -> Tensor:

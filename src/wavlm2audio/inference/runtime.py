@@ -82,10 +82,10 @@ class Runtime:
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
-    def prepared(self, module: Module) -> Module:
+    def prepared(self, module: Module, *, live: bool = False) -> Module:
         """A frozen twin, on this device."""
         twin = tuning.snapshot(module).to(self.device, torch.float32)
-        return tuning.tune(twin) if self.tuned else twin
+        return tuning.tune(twin, live=live) if self.tuned else twin
 
     def worker_count(self, jobs: int) -> int:
         if self.batch_size > 1:  # Their chunks then meet in the same batches.

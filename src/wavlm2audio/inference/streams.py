@@ -39,7 +39,9 @@ class Streams:
         self.as_published = Batcher(self.module.as_published, rates.output_samples, runtime)
         self._encoder = Batcher(self._rows, lambda n: -(-n // rates.input_hop), runtime)
         self._decoders = {
-            key: Batcher(partial(self._audio, *key), lambda n: n * rates.output_hop, runtime)
+            key: Batcher(
+                partial(self._audio, key[0], key[1]), lambda n: n * rates.output_hop, runtime
+            )
             for key in itertools.product((False, True), repeat=2)
         }
 

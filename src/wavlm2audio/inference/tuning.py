@@ -44,12 +44,17 @@ def snapshot(module: Module) -> Module:
     return copy.deepcopy(module, twins).eval()
 
 
-def tune(module: Module) -> Module:
-    """A faster twin, for inference with the weights as they are now."""
+def tune(module: Module, *, live: bool = False) -> Module:
+    """A faster twin, for inference with the weights as they are now.
+
+    A `live` one is given the same few frames each time, so reading its weights is all the cost.
+    """
     twin = snapshot(module)
     for layer in twin.modules():
         if type(layer) in _TUNED and next(layer.parameters()).is_cpu:
             layer.__class__ = _TUNED[type(layer)]
+            if isinstance(layer, _Packing):
+                layer.live = live
             if isinstance(layer, _Spectral):
                 layer.entry.weight.data = (
                     layer.entry.weight.double() @ layer.whitener.double()
@@ -96,6 +101,7 @@ def _spare(length: int, buckets: int) -> int:
 class _Packing(nn.Module):
     weight: Tensor
     bias: Tensor | None
+    live = False
 
     @cached_property
     def _forms(self) -> dict[object, tuple[Tensor, Tensor | None]]:
@@ -112,21 +118,25 @@ class _Packing(nn.Module):
 
 class _Linear(Linear, _Packing):  # type: ignore[misc]
     def forward(self, x: Tensor) -> Tensor:
-        if (dtype := working_dtype(self.weight)) not in _PRODUCT_DTYPES:
+        dtype = working_dtype(self.weight)
+        if dtype not in (_ONEDNN_DTYPES if self.live else _PRODUCT_DTYPES):
             return _activated(functional.linear(x, self.weight, self.bias), self.gelu)
         weight, bias = self.packed(
             "onednn", dtype, lambda weight: torch.ops.mkldnn._reorder_linear_weight(weight, 256)
         )
         length, x = x.shape[-2], x.to(dtype)
-        if spare := _spare(length, 4):  # Each costs 0.6 MB here, and 0.1 in a convolution.
+        # Each length costs 0.6 MB here, and 0.1 in a convolution.
+        if not self.live and (spare := _spare(length, 4)):
             x = functional.pad(x, (0, 0, 0, spare))
-        return product(x, weight, bias, gelu=self.gelu)[..., :length, :]
+        y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, *_activation(self.gelu))
+        return y[..., :length, :]
 
 
 class _Conv(Conv, _Packing):  # type: ignore[misc]
     def convolve(self, x: Tensor) -> Tensor:
         dtype = working_dtype(self.weight)
-        if dtype == torch.float32 and (y := self._with_fewer_products(x)) is not None:
+        bound_by_products = dtype == torch.float32 and not self.live
+        if bound_by_products and (y := self._with_fewer_products(x)) is not None:
             return _activated(y if self.bias is None else y.add_(self.bias), self.gelu)
         if dtype not in _ONEDNN_DTYPES:
             return super().convolve(x)
@@ -135,7 +145,7 @@ class _Conv(Conv, _Packing):  # type: ignore[misc]
         # oneDNN compiles a kernel for each position at an edge, which is slow for wide ones.
         own, x = self.edge if self.edge > 32 else 0, x.to(dtype)
         in_a_tile = stride > 1 and length % _LEAST_ROWS < 4
-        spare = 0 if in_a_tile else _spare(x.shape[1], 8)
+        spare = 0 if in_a_tile or self.live else _spare(x.shape[1], 8)
         geometry = [0, self.edge - own], [1, stride], [1, dilation], self.groups
 
         def fused(image: Tensor) -> Tensor:

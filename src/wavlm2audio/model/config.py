@@ -201,6 +201,12 @@ class ConverterConfig(ConverterSizes):
     encoder: EncoderConfig
 
 
+class HighBandConfig(Settings):
+    format: Literal[1] = 1
+    width: Width = 96
+    blocks: Count = 3
+
+
 def parse_layers(text: str, depth: int) -> tuple[int, ...]:
     """`3`, `4-12`, `2,6` or `last:9`, counted as transformers' hidden_states are."""
     layers: set[int] = set()

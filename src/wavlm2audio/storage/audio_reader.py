@@ -4,6 +4,7 @@ import itertools
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import av
@@ -12,9 +13,16 @@ import soxr
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
-from wavlm2audio.dsp.waveform import RATE, Samples, checked, mix_weights, to_mono
+from wavlm2audio.dsp.waveform import (
+    RATE,
+    Samples,
+    checked,
+    mix_weights,
+    running_mix_weights,
+    to_mono,
+)
 from wavlm2audio.errors import InputError
-from wavlm2audio.storage import truncation
+from wavlm2audio.storage import pipes, truncation
 from wavlm2audio.storage.decoding import Decoder
 
 log = logging.getLogger(__name__)
@@ -30,7 +38,7 @@ SUFFIXES = frozenset(
     )
     for name in names.split()
 )
-_BLOCK = 1 << 18
+_BLOCK, _HEAD_BLOCKS = 1 << 18, 8
 _AUDIBLE_LOSS = 0.015  # In seconds.
 _DAMAGED = "not audio, or damaged or truncated"
 
@@ -47,14 +55,14 @@ class AudioError(InputError):
 
 
 @contextmanager
-def _opened(path: Path, track: int | None) -> Iterator[tuple[InputContainer, AudioStream]]:
-    if not path.is_file():
+def opened(path: Path, track: int | None) -> Iterator[tuple[InputContainer, AudioStream]]:
+    if not (path.is_file() or pipes.is_pipe(path)):
         raise AudioError(path, "there is no such file")
-    if path.stat().st_size == 0:
+    if not pipes.is_pipe(path) and path.stat().st_size == 0:
         raise AudioError(path, "the file is empty")
     try:
         with (
-            path.open("rb") as file,
+            pipes.opened(path, "rb") as file,
             av.open(file, "r", options=truncation.NO_OTHER_FILES) as container,
         ):
             if not (tracks := container.streams.audio):
@@ -77,8 +85,8 @@ def _opened(path: Path, track: int | None) -> Iterator[tuple[InputContainer, Aud
 
 def duration(path: Path, track: int | None = None) -> float:
     """Seconds, from the header if it says. A browser's WebM does not."""
-    with _opened(path, track) as opened:
-        declared = truncation.declared_seconds(*opened)
+    with opened(path, track) as found:
+        declared = truncation.declared_seconds(*found)
     return declared or sum(x.shape[1] / rate for x, rate in native_blocks(path, track=track))
 
 
@@ -91,7 +99,7 @@ def native_blocks(
     warn: bool = True,
 ) -> Iterator[tuple[Samples, int]]:
     """The file as stored: (channels, samples) blocks, each with the rate that it starts at."""
-    with _opened(path, track) as (container, audio):
+    with opened(path, track) as (container, audio):
         start += float((audio.start_time or 0) * (audio.time_base or 0)) if start else 0
         if start and audio.time_base:
             container.seek(int(start / audio.time_base), stream=audio)
@@ -136,6 +144,43 @@ def _joined(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
             yield joined
 
 
+class Recording:
+    """A file or a pipe, opened to be read once. A part is cut to the codec's nearest frames."""
+
+    def __init__(
+        self,
+        path: Path,
+        start: float = 0,
+        seconds: float | None = None,
+        *,
+        track: int | None = None,
+    ) -> None:
+        self._piped = pipes.is_pipe(path)
+        self._native = partial(native_blocks, path, start, seconds, track=track)
+        self._rest = self._native()
+        self._head = list(itertools.islice(self._rest, 1 if self._piped else _HEAD_BLOCKS))
+        self.rate = self._head[0][1]
+
+    def _mixed(self) -> Iterator[Samples]:
+        blocks: Iterator[Samples] = (block for block, _ in itertools.chain(self._head, self._rest))
+        weights: Iterator[Samples | None] = itertools.repeat(None)
+        if len(self._head[0][0]) > 1 and self._piped:
+            blocks, ahead = itertools.tee(blocks)
+            weights = running_mix_weights(ahead, self.rate)
+        elif len(self._head[0][0]) > 1:  # The mix depends on all of it, so that is read twice.
+            whole = self._head if len(self._head) < _HEAD_BLOCKS else self._native(warn=False)
+            weights = itertools.repeat(mix_weights((x for x, _ in whole), self.rate))
+        return map(to_mono, blocks, itertools.repeat(self.rate), weights)
+
+    def mono(self, rate: int = RATE) -> Iterator[Samples]:
+        if self.rate == rate:
+            yield from self._mixed()
+            return
+        resampler = soxr.ResampleStream(self.rate, rate, 1)
+        yield from map(resampler.resample_chunk, self._mixed())
+        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
 def stream(
     path: Path,
     start: float = 0,
@@ -144,21 +189,8 @@ def stream(
     rate: int = RATE,
     track: int | None = None,
 ) -> Iterator[Samples]:
-    """Mono blocks, in constant memory. A part is cut to the codec's nearest frames."""
-    blocks = native_blocks(path, start, seconds, track=track)
-    head = list(itertools.islice(blocks, 8))
-    first, stored = head[0]
-    weights = None
-    if len(first) > 1:  # The mix depends on the whole file, so a long one is read twice.
-        again = native_blocks(path, start, seconds, track=track, warn=False)
-        weights = mix_weights((x for x, _ in (head if len(head) < 8 else again)), stored)
-    mono = (to_mono(block, stored, weights) for block, _ in itertools.chain(head, blocks))
-    if stored == rate:
-        yield from mono
-        return
-    resampler = soxr.ResampleStream(stored, rate, 1)
-    yield from map(resampler.resample_chunk, mono)
-    yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+    """Mono blocks, in constant memory."""
+    yield from Recording(path, start, seconds, track=track).mono(rate)
 
 
 def read(

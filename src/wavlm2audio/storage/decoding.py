@@ -10,6 +10,7 @@ from av.container import InputContainer
 
 from wavlm2audio.errors import InputError
 from wavlm2audio.storage import truncation
+from wavlm2audio.storage.pipes import is_pipe
 
 _JITTER = 0.05  # Seconds by which the clock of an intact file may jump.
 _TAGS = b"ID3", b"TAG", b"APETAGEX"
@@ -27,11 +28,8 @@ class Decoder:
         expected, zeros = np.inf, 0.0
         for packet in self._packets([self.stream] if alone else []):
             if packet.pts and packet.time_base:
-                ticks = (
-                    packet.pts
-                    + (packet.duration or 0)
-                    - (packet.stream.start_time or 0) * bool(alone)
-                )
+                origin = (self.stream.start_time or 0) if alone else 0
+                ticks = packet.pts + (packet.duration or 0) - origin
                 self.end = max(self.end, float(ticks * packet.time_base))
             if packet.stream is not self.stream:
                 continue
@@ -74,9 +72,11 @@ class Decoder:
     def lost_seconds(self, path: Path) -> float:
         """Raises if the file is truncated."""
         if self.container.format.name == "aac":  # Its demuxer passes over holes without a word.
-            passed = self._seconds(self.container.size - self._offset)
+            passed = self._seconds(max(0, (self.container.size or 0) - self._offset))
             self.skipped += passed * (passed > _JITTER)
         end = max(self.found + self.skipped, self.end)
+        if is_pipe(path):  # Its writer could not know the length.
+            return self.gaps or self.skipped
         missing = truncation.missing_seconds(path, self.container, self.stream, end)
         # A FLAC cut on purpose keeps its old header, but ends on a whole frame. What was skipped
         # is only an estimate.

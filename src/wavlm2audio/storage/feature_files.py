@@ -43,15 +43,18 @@ def checked_pitch(hertz: Values) -> Values:
 
 
 def is_bare(path: Path) -> bool:
-    return path.suffix.lower() == ".npy"
+    if path.suffix.lower() in SUFFIXES:
+        return path.suffix.lower() == ".npy"
+    with path.open("rb") as file:  # A pipe's copy has no name to go by.
+        return file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
 
 
-def write(scratch: Path, parts: Iterable[Part], name: Path) -> None:
-    """In the format that `name` ends in.
+def write(scratch: Path, parts: Iterable[Part], suffix: str) -> None:
+    """In the format of `suffix`.
 
     Neither format's library can append, so the header is filled in once the size is known.
     """
-    bare = is_bare(name)
+    bare = suffix.lower() == ".npy"
     with scratch.open("wb") as file:
         file.seek(128 if bare else 8 + _HEADER_BYTES)
         tracks: dict[str, list[Values]] = {"loudness": [], "pitch": []}

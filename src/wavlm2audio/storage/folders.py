@@ -3,12 +3,13 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from wavlm2audio.errors import InputError
 from wavlm2audio.storage import records
+from wavlm2audio.storage.pipes import is_pipe
 from wavlm2audio.storage.writing import protect
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ class Plan:
     pairs: list[tuple[Path, Path]] = field(default_factory=list)  # Each input, and its output.
     skipped: Skipped = field(default_factory=Skipped)
     named: bool = False  # Whether the user typed the output's name.
+    suffix: str = ""  # Of the format to write, for a pipe.
 
     @property
     def paths(self) -> list[Path]:
@@ -77,11 +79,33 @@ def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
     return [folder / name for name in names if name[0] != "." and not os.path.isdir(folder / name)]
 
 
-def gather(inputs: Sequence[Path], suffixes: Collection[str], avoided: Path | None = None) -> Plan:
-    """Each input file, with its place in a tree that mirrors the inputs."""
+def _listed_in(table: Path, names: Sequence[Path]) -> list[tuple[Path, Path]]:
+    """Mirrored from the table's folder or, if they lie elsewhere, from the one that holds them."""
+    if not names:
+        raise InputError(f"{table} lists no files.")
+    top = Path(os.path.abspath(table.parent))
+    paths = list(dict.fromkeys(Path(os.path.abspath(top / name)) for name in names))
+    if not all(path.is_relative_to(top) for path in paths):
+        top = Path(os.path.commonpath([path.parent for path in paths]))
+    return [(path, path.relative_to(top)) for path in paths]
+
+
+def gather(
+    inputs: Sequence[Path],
+    suffixes: Collection[str],
+    avoided: Path | None = None,
+    tables: Mapping[Path, Sequence[Path]] | None = None,
+) -> Plan:
+    """Each input file, with its place in a tree that mirrors the inputs.
+
+    `tables` has the names that each manifest among them lists.
+    """
     found = Plan()
     for source in inputs:
-        if not source.exists():
+        if tables and source in tables:
+            found.pairs += _listed_in(source, tables[source])
+            continue
+        if not (source.exists() or is_pipe(source)):
             raise InputError(f"{source} does not exist.")
         if not source.is_dir():
             found.pairs.append((source, Path(source.name)))
@@ -128,12 +152,24 @@ def distinct_names(names: Sequence[Path], suffix: str) -> list[Path]:
 
 
 def plan(
-    inputs: Sequence[Path], output: Path, *, reads: Collection[str], writes: Sequence[str]
+    inputs: Sequence[Path],
+    output: Path,
+    *,
+    reads: Collection[str],
+    writes: Sequence[str],
+    tables: Mapping[Path, Sequence[Path]] | None = None,
 ) -> Plan:
     """Pairs each input file with its output. A folder's files end in `writes[0]`."""
-    found = gather(inputs, reads, output)
-    single = len(inputs) == 1 and not inputs[0].is_dir()
+    found = gather(inputs, reads, output, tables)
+    single = len(inputs) == 1 and not (inputs[0].is_dir() or tables)
     names_a_file = not output.is_dir() and output.suffix.lower() in writes
+    if is_pipe(output):
+        if not single:
+            raise InputError("A pipe takes one input's result. Give a folder as the output.")
+        suffix = output.suffix if names_a_file else writes[0]
+        return Plan([(inputs[0], output)], named=True, suffix=suffix)
+    if any(map(is_pipe, inputs)) and not (single and names_a_file):
+        raise InputError(f"From a pipe, give one input and name the output, as in out{writes[0]}.")
     if single and names_a_file:
         targets = [output]
     elif single and output.suffix and not output.is_dir():

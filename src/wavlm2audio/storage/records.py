@@ -66,6 +66,7 @@ class Records:
             yield scratch
             line = json.dumps(entry | {"output": content_hash(scratch)})
             with self._lock, target.with_name(FILE).open("a", encoding="ascii") as file:
+                writing.lock(file, wait=True)  # Appending is not atomic across machines.
                 file.write(f"\n{line}")
 
 

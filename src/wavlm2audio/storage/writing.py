@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from wavlm2audio.errors import InputError
 
@@ -19,12 +19,18 @@ def is_full_disk(error: Exception) -> bool:
     return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def _hold(file: IO[bytes]) -> None:
+def lock(file: IO[Any], *, wait: bool = False) -> None:
+    """Some network file systems have no locks."""
+    with suppress(OSError):
+        _hold(file, wait=wait)
+
+
+def _hold(file: IO[Any], *, wait: bool = False) -> None:
     """Marks a file as in use until it is closed. Windows does so by itself."""
     if sys.platform != "win32":
         import fcntl
 
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
 
 
 def check_writable(path: Path) -> None:
@@ -45,8 +51,7 @@ def atomic(path: Path, *, durable: bool = False) -> Iterator[Path]:
     scratch = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with scratch.open("xb") as held:
-            with suppress(OSError):  # Some network file systems have no locks.
-                _hold(held)
+            lock(held)
             if path.exists():
                 _copy_access(path, scratch)
             yield scratch

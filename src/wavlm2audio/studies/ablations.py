@@ -15,8 +15,9 @@ from wavlm2audio.evaluation.results import Results
 from wavlm2audio.model.config import parse_layers
 from wavlm2audio.storage import writing
 from wavlm2audio.storage.encoders import EncoderSource
+from wavlm2audio.training.data.sources import CachePlace
 from wavlm2audio.training.recipe import Recipe, VocoderRecipe
-from wavlm2audio.training.run import CachePlace, train
+from wavlm2audio.training.run import train
 from wavlm2audio.training.run_folder import RunFolder
 from wavlm2audio.vocoder import Vocoder
 
@@ -44,9 +45,9 @@ class Study:
         self, last: Sequence[int], single: Sequence[int], averaged: Sequence[int]
     ) -> Results:
         """One model for each learned fusion of the last N, single layer and plain average."""
-        depth = EncoderSource.open(self.recipe.encoder).shape.num_hidden_layers
         if not isinstance(self.recipe, VocoderRecipe):
             raise InputError("The layer study needs a vocoder's recipe.")
+        depth = EncoderSource.open(self.recipe.encoder).shape.num_hidden_layers
         choices = {f"last-{n}": (f"last:{n}", "learned") for n in last}
         choices |= {f"average-{n}": (f"last:{n}", "average") for n in averaged}
         choices |= {f"layer-{n}": (str(n), "learned") for n in single}

@@ -8,7 +8,7 @@ from wavlm2audio.errors import InputError
 from wavlm2audio.model.config import ModelConfig
 from wavlm2audio.storage import models, writing
 from wavlm2audio.training.loop import Position
-from wavlm2audio.training.recipe import Recipe
+from wavlm2audio.training.recipe import Recipe, VocoderRecipe
 from wavlm2audio.training.run import train
 
 _RUN = ".fit"
@@ -37,8 +37,8 @@ def fit(
 ) -> Position:
     """Writes a model to `output`. Until it ends, a hidden run in there lets it be resumed."""
     output = Path(output)
-    if not recipe.minutes:
-        raise InputError("fit needs a number of minutes.")
+    if not (recipe.minutes and isinstance(recipe, VocoderRecipe)):
+        raise InputError("fit needs a vocoder's recipe, and a number of minutes.")
     if not (output / _RUN).exists():
         writing.require_empty(output, "an unfinished fit")
     sized = {

@@ -21,7 +21,7 @@ from wavlm2audio.training.data.batches import Batch, Crops
 from wavlm2audio.training.run_folder import Logbook, RunFolder
 from wavlm2audio.training.schedule import Schedule
 from wavlm2audio.training.tasks.base import Task
-from wavlm2audio.training.tasks.validation import Validation, ValidationSet
+from wavlm2audio.training.tasks.validation import Validation
 from wavlm2audio.training.trainable import Trainable
 
 _MAX_SKIPPED = 100
@@ -73,13 +73,12 @@ class Loop:
         self,
         task: Task,
         crops: Crops,
-        validation: ValidationSet,
         schedule: Schedule,
         run: RunFolder,
         world: PartialState,
         position: Position,
     ) -> None:
-        self.task, self.crops, self.validation, self.schedule = task, crops, validation, schedule
+        self.task, self.crops, self.schedule = task, crops, schedule
         self.run, self.world, self.position = run, world, position
         self.recipe, self.trainables = schedule.recipe, task.objective.trainables
         position.budget = self._agree(False, position.budget)[1]
@@ -187,7 +186,7 @@ class Loop:
 
     def _validate(self) -> Validation | None:
         position, patience = self.position, self.recipe.patience
-        validation = self.task.validate(self.validation) if self.world.is_main_process else None
+        validation = self.task.validate() if self.world.is_main_process else None
         _, loss = self._agree(False, validation.loss if validation else 0)
         if patience and position.step > self.task.objective.settled_from:
             position.stale = 0 if loss < position.best_loss else position.stale + 1

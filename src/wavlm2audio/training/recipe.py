@@ -21,7 +21,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from wavlm2audio.errors import InputError
-from wavlm2audio.model.config import Architecture, ConverterSizes
+from wavlm2audio.model.config import Architecture, ConverterSizes, HighBandConfig
 from wavlm2audio.model.module import GENERATORS
 from wavlm2audio.settings import Precision, Settings
 
@@ -51,14 +51,13 @@ class Losses(Settings):
     pitch: NonNegativeFloat = 0
     harmonics: NonNegativeFloat = 0
     attention: NonNegativeFloat = 0
+    levels: NonNegativeFloat = 0
     flow: NonNegativeFloat = 0
     adversarial: NonNegativeFloat = 0
     feature_matching: NonNegativeFloat = 0
 
 
 class Recipe(Settings):
-    encoder: str
-    layers: Layers
     init: str | None = None
 
     losses: Losses = Losses()
@@ -117,7 +116,25 @@ class Recipe(Settings):
         return ()
 
 
-class VocoderRecipe(Recipe):
+class HighBandRecipe(Recipe):
+    high_band: HighBandConfig
+
+    def own_losses(self) -> Sequence[str]:
+        return ("levels",)
+
+    @model_validator(mode="after")
+    def _makes_no_audio(self) -> Self:
+        if self.discriminators or any(getattr(self.losses, name) for name in _ON_AUDIO):
+            raise ValueError("the high band is trained on its levels alone")
+        return self
+
+
+class EncodedRecipe(Recipe):
+    encoder: str
+    layers: Layers
+
+
+class VocoderRecipe(EncodedRecipe):
     model: Architecture = Architecture()
     layers_from_init: bool = False
     unmix_stages: int = Field(0, ge=0, le=64)
@@ -135,7 +152,7 @@ class VocoderRecipe(Recipe):
         return self
 
 
-class ConverterRecipe(Recipe):
+class ConverterRecipe(EncodedRecipe):
     converter: ConverterSizes
     reference_frames: int = Field(320, ge=8)
 
@@ -159,8 +176,9 @@ def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) 
 
 
 def validated(fields: dict[str, Any], source: object) -> Recipe:
-    """`converter` chooses the type, and a vocoder's settings mean nothing beside it."""
-    kind = VocoderRecipe if fields.get("converter") is None else ConverterRecipe
+    """`converter` or `high_band` chooses the type, beside which others' settings mean nothing."""
+    kind: type[Recipe] = VocoderRecipe if fields.get("converter") is None else ConverterRecipe
+    kind = HighBandRecipe if "high_band" in fields else kind
     foreign = {*VocoderRecipe.model_fields, *ConverterRecipe.model_fields} - {*kind.model_fields}
     fields = {name: value for name, value in fields.items() if name not in foreign}
     model = fields.get("model")
@@ -238,7 +256,11 @@ def _explain(problem: Mapping[str, Any]) -> str:
         name += f".{key}"
     valid = [
         "base",
-        *(other for other in _setting_names(VocoderRecipe | ConverterRecipe) if other != name),
+        *(
+            other
+            for other in _setting_names(VocoderRecipe | ConverterRecipe | HighBandRecipe)
+            if other != name
+        ),
     ]
     nested = [other for other in valid if other.endswith(f".{name}")]
     nearest = (nested or difflib.get_close_matches(name.lower(), valid, 1, 0))[0]

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,37 +14,28 @@ from accelerate.utils import broadcast
 
 from wavlm2audio.corpus.clips import hold_out
 from wavlm2audio.inference.runtime import Runtime
-from wavlm2audio.storage.encoders import EncoderSource
 from wavlm2audio.storage.records import digest
-from wavlm2audio.training.data.extractor import Extractor
-from wavlm2audio.training.data.sources import Source
+from wavlm2audio.training.data.sources import CachePlace, Source
 from wavlm2audio.training.loop import Loop, Position
-from wavlm2audio.training.recipe import ConverterRecipe, Recipe, VocoderRecipe
+from wavlm2audio.training.recipe import ConverterRecipe, HighBandRecipe, Recipe, VocoderRecipe
 from wavlm2audio.training.run_folder import RunFolder
 from wavlm2audio.training.schedule import Schedule
 from wavlm2audio.training.tasks.base import Task
 from wavlm2audio.training.tasks.converter import ConverterTask
-from wavlm2audio.training.tasks.validation import ValidationSet
+from wavlm2audio.training.tasks.high_band import HighBandTask
 from wavlm2audio.training.tasks.vocoder import VocoderTask
 
 log = logging.getLogger(__name__)
 
-_TASKS: dict[type[Recipe], Callable[[Any, EncoderSource, Runtime, Path | None], Task]] = {
+_TASKS: dict[type[Recipe], Callable[[Any, Runtime, Path | None], Task]] = {
     VocoderRecipe: VocoderTask,
     ConverterRecipe: ConverterTask,
+    HighBandRecipe: HighBandTask,
 }
 # Shares of a time budget.
 _UNMIXING_SHARE = 0.1
 _ENCODING_SHARE = 0.27
 _CLOSING_SHARE, _CLOSING_SECONDS = 0.035, 5  # For the last validation and save.
-
-
-@dataclass(frozen=True)
-class CachePlace:
-    """Where features are kept. Runs on different layers share one cache of all of `layers`."""
-
-    folder: Path
-    layers: tuple[int, ...] | None = None
 
 
 def train(
@@ -78,18 +68,17 @@ def train(
     if not {clip.speaker for clip in held}.isdisjoint(clip.speaker for clip in clips):
         log.warning("Too few speakers are named, so validation uses the training speakers.")
     origin = fork if fork and not run.checkpoint.exists() else run
-    saved, source = origin.load(), EncoderSource.open(recipe.encoder)
+    saved = origin.load()
     with torch.random.fork_rng([]):
         torch.manual_seed(recipe.seed)
-        task = _TASKS[type(recipe)](recipe, source, runtime, origin.model if saved else None)
-    settings["encoder_weights"] = task.encoder.fingerprint()
+        task = _TASKS[type(recipe)](recipe, runtime, origin.model if saved else None)
+    settings |= task.identity()
     pieces, trainables = task.select(clips), task.objective.trainables
     for name in trainables.keys() & saved["parts"].keys() if saved else ():
         trainables[name].load_state_dict(saved["parts"][name])
     task.initialise(pieces, started + _UNMIXING_SHARE * budget)
     _agree_on_weights(task, world)
-    extractor = task.extractor()
-    validation = ValidationSet(held, extractor)
+    task.hold_out(held)
 
     with ExitStack() as stack:
         if world.is_main_process:
@@ -98,16 +87,15 @@ def train(
                 run.copy_progress(origin)
         world.wait_for_everyone()
         place = cache_place or CachePlace(run.path / "cache")
-        filler = Extractor(source.load(place.layers), runtime) if place.layers else extractor
         deadline = started + _ENCODING_SHARE * budget
-        crops = task.crops(Source(recipe, pieces, filler, place.folder, world, deadline), extractor)
+        crops = task.crops(Source(recipe, pieces, place, world, deadline))
         task.prepare(crops)
         _agree_on_weights(task, world)
         per_step = recipe.batch_size * recipe.accumulation * world.num_processes
         left = budget * (1 - _CLOSING_SHARE) - _CLOSING_SECONDS - (time.monotonic() - started)
         schedule = Schedule(recipe, max(1, len(crops) // per_step))
         position = Position(**saved["position"]) if saved else Position(budget=left)
-        return Loop(task, crops, validation, schedule, run, world, position).train(pause_at)
+        return Loop(task, crops, schedule, run, world, position).train(pause_at)
 
 
 def _agree_on_weights(task: Task, world: PartialState) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import BaseModel
 
 from wavlm2audio.corpus.clips import Clip, read_clips, table_of
 from wavlm2audio.dsp.mel import log_mel
@@ -18,7 +19,7 @@ from wavlm2audio.errors import InputError
 from wavlm2audio.storage import folders, writing
 from wavlm2audio.storage.formats import check_version, reading
 from wavlm2audio.storage.tensors import read_tensors
-from wavlm2audio.training.recipe import Recipe, validated
+from wavlm2audio.training.recipe import Recipe, load_recipe, recipe_names, validated
 from wavlm2audio.training.tasks.validation import Validation
 
 RUN_FORMAT = 2
@@ -28,8 +29,16 @@ _FIRST_SUFFIXES = (
     ".au .caf .sph .oga .aac .mp4 .mov .3gp .amr .mka .weba .wma"
 )
 _FREE = ("precision", "save_minutes", "workers")  # These may change within a run.
-# Settings of the bundled recipes that have changed since a release: name, then and now.
-_SUPERSEDED: list[tuple[str, object, object]] = [("layers_from_init", False, True)]
+_JOB = {"encoder", "layers", "init", "model.generator.kind"}
+
+
+def _leaves(settings: BaseModel, prefix: str = "") -> set[tuple[str, object]]:
+    """Each setting under its dotted name."""
+    leaves: set[tuple[str, object]] = set()
+    for name, value in settings:
+        nested = isinstance(value, BaseModel)
+        leaves |= _leaves(value, f"{prefix}{name}.") if nested else {(prefix + name, value)}
+    return leaves
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
@@ -50,14 +59,16 @@ class RunFolder:
         self._settings = path / "run.json"
 
     def as_begun(self, recipe: Recipe) -> Recipe:
-        """A run keeps the values that its bundled recipe had when it began."""
-        if not self._settings.exists():
+        """A run of an earlier release keeps its settings if only bundled recipes have changed."""
+        if not self._settings.exists() or (stored := self.settings())["format"] == RUN_FORMAT:
             return recipe
-        stored, fields = self.settings(), recipe.model_dump(mode="json")
-        for name, then, now in _SUPERSEDED:
-            if (stored.get(name, then), fields.get(name)) == (then, now):
-                fields[name] = then
-        return validated(fields, self.path)
+        own = {name: stored[name] for name in stored.keys() & type(recipe).model_fields.keys()}
+        own["converter"] = stored.get("converter")
+        begun = validated(own | recipe.model_dump(include=set(_FREE)), self.path)
+        bundled = {leaf for name in recipe_names() for leaf in _leaves(load_recipe(name))}
+        changed = _leaves(recipe) - _leaves(begun)
+        same_job = type(begun) is type(recipe) and _JOB.isdisjoint(name for name, _ in changed)
+        return begun if same_job and changed <= bundled else recipe
 
     def clips(self, data: Path) -> list[Clip]:
         """A run of format 1 goes on with each folder as a speaker, whatever the layout."""

@@ -16,6 +16,7 @@ from wavlm2audio import audio
 from wavlm2audio.errors import InputError
 from wavlm2audio.evaluation.listening import SECONDS
 from wavlm2audio.settings import Method
+from wavlm2audio.web.api import api
 from wavlm2audio.web.local import local_app
 from wavlm2audio.web.studio import MAX_MEGABYTES, MAX_MINUTES, Result, Studio
 
@@ -37,8 +38,10 @@ def studio_app(studio: Studio) -> Iterator[FastAPI]:
     """Gradio serves whatever is in its folder, which by default all of a machine's apps share."""
     with tempfile.TemporaryDirectory(prefix="wavlm2audio-") as folder:
         os.environ |= {"GRADIO_TEMP_DIR": folder, "GRADIO_ANALYTICS_ENABLED": "False"}
+        app = local_app()
+        app.mount("/api", api(studio))
         yield gr.mount_gradio_app(
-            local_app(),
+            app,
             _page(studio, Path(folder)),
             "/",
             allowed_paths=[],

@@ -2,32 +2,37 @@
 
 import socket
 import sys
-from collections.abc import Awaitable, Callable
 
 import uvicorn
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from wavlm2audio.errors import InputError
 
 HOST = "127.0.0.1"
 
 
+class _OwnPagesOnly:
+    """Any website can send requests to 127.0.0.1."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self.app
+        if scope["type"] == "http":
+            request = Request(scope)
+            own = f"http://{request.headers.get('host')}"
+            foreign = request.headers.get("origin", own) != own
+            if foreign or request.url.hostname not in (HOST, "localhost"):
+                app = JSONResponse({"error": "Only this machine's own pages are served."}, 403)
+        await app(scope, receive, send)
+
+
 def local_app() -> FastAPI:
-    """An app that answers its own pages only: any website can send requests to 127.0.0.1."""
     app = FastAPI(openapi_url=None)
-
-    @app.middleware("http")
-    async def same_origin(
-        request: Request, call: Callable[[Request], Awaitable[Response]]
-    ) -> Response:
-        own = f"http://{request.headers.get('host')}"
-        if (
-            request.url.hostname not in (HOST, "localhost")
-            or request.headers.get("origin", own) != own
-        ):
-            return Response("Only this machine's own pages are served.", 403)
-        return await call(request)
-
+    app.add_middleware(_OwnPagesOnly)
     return app
 
 

@@ -1,14 +1,16 @@
 """What the app's two tabs do with a recording."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from wavlm2audio import audio
 from wavlm2audio.conversion.converter import Converter
+from wavlm2audio.conversion.vocoder_engine import VocoderEngine
 from wavlm2audio.conversion.voice import Voice
 from wavlm2audio.dsp.waveform import RATE, Samples
 from wavlm2audio.errors import InputError
@@ -35,6 +37,7 @@ _LABELS = MEASURES | {
     "similarity": replace(MEASURES["similarity"], label="Similarity to the original")
 }
 
+Served = TypeVar("Served")
 Report = Callable[[float, str], object]  # The share done, and what is being done.
 
 
@@ -45,7 +48,12 @@ class Result:
 
 
 class Studio:
-    def __init__(self, models: list[str], *, device: str, precision: Precision) -> None:
+    def __init__(
+        self, models: list[str], voices: Sequence[Path] = (), *, device: str, precision: Precision
+    ) -> None:
+        self.voices = {path.stem: Voice.load(path) for path in voices}
+        if len(self.voices) < len(voices):
+            raise InputError("Each voice's file needs a name of its own.")
         self.vocoders = {
             name: Vocoder.load(name, device=device, precision=precision) for name in models
         }
@@ -54,6 +62,16 @@ class Studio:
         self._voice: Callable[[Path], Voice] = lru_cache(1)(
             lambda path: self._converter().voice((_read(path), RATE))
         )
+
+    def vocoder(self, name: str | None) -> Vocoder:
+        return _named(self.vocoders, name or next(iter(self.vocoders)), "model")
+
+    def converter(self, name: str | None) -> Converter:
+        own = name in (None, "converter")
+        return self._converter() if own else Converter(VocoderEngine(self.vocoder(name)))
+
+    def voice(self, name: str) -> Voice:
+        return _named(self.voices, name, "voice")
 
     def reconstruct(self, recording: Path, report: Report) -> list[Result]:
         """The original, then each model's reconstruction."""
@@ -75,6 +93,14 @@ class Studio:
         )
         made = _collect(blocks, len(samples), report, "Converting")
         return _results(samples, [made], Options(_CONVERSION, target=(reference,)), report)
+
+
+def _named(served: Mapping[str, Served], name: str, kind: str) -> Served:
+    if name not in served:
+        raise InputError(
+            f"There is no {kind} {name!r}. This server has: {', '.join(served) or 'none'}."
+        )
+    return served[name]
 
 
 def _read(path: Path) -> Samples:

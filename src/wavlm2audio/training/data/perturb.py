@@ -36,4 +36,5 @@ class Perturber:
     def _low_rank(self, crop: Tensor, amount: float) -> Tensor:
         rank = _LEAST_RANK * math.exp(amount * math.log(_MOST_RANK / _LEAST_RANK))
         axes = self.axes[:, : round(rank * len(self.axes) / 768)]
-        return (crop - self.mean) @ axes @ axes.T + self.mean
+        projected: Tensor = (crop - self.mean) @ axes @ axes.T + self.mean
+        return projected

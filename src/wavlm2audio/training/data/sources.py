@@ -19,11 +19,18 @@ _MOST_WORKERS = 6
 
 
 @dataclass(frozen=True)
+class CachePlace:
+    """Where features are kept. Runs on different layers share one cache of all of `layers`."""
+
+    folder: Path
+    layers: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
 class Source:
     recipe: Recipe
     pieces: Sequence[Piece]
-    extractor: Extractor  # It fills the cache, and may give more layers than the run reads.
-    root: Path
+    cache_place: CachePlace
     world: PartialState
     deadline: float
 
@@ -33,27 +40,26 @@ class Source:
         world, workers = self.world, self.recipe.workers
         if workers is None:
             cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-            on_cpu = self.extractor.runtime.device.type == "cpu"
+            on_cpu = world.device.type == "cpu"
             workers = 0 if on_cpu else max(0, min(_MOST_WORKERS, cores - 1))
         return Place(world.process_index, world.num_processes, workers)
 
-    @property
-    def gigabytes(self) -> float:
-        return cache.gigabytes(self.pieces, len(self.extractor.names), self.extractor.width)
+    def gigabytes(self, extractor: Extractor) -> float:
+        return cache.gigabytes(self.pieces, len(extractor.names), extractor.width)
 
-    def cached(self) -> cache.CacheReader:
+    def cached(self, extractor: Extractor) -> cache.CacheReader:
         """As much as fits in `cache_gigabytes`, and is encoded by the deadline."""
         recipe, world = self.recipe, self.world
-        share = min(1, recipe.cache_gigabytes / self.gigabytes)
+        share = min(1, recipe.cache_gigabytes / self.gigabytes(extractor))
         pieces = self.pieces[: max(1, int(len(self.pieces) * share))]
         stamps = ((piece, piece.clip.path.stat()) for piece in pieces)
         contents = [(p.clip.name, p.start, s.st_size, s.st_mtime_ns) for p, s in stamps]
         augmentation = recipe.augmented, recipe.degraded, recipe.seed
-        folder = self.root / digest([self.extractor.identity(), contents, augmentation])
+        folder = self.cache_place.folder / digest([extractor.identity(), contents, augmentation])
         complete = folder / "pieces.txt"
         world.wait_for_everyone()
         if not complete.exists():
-            writer = cache.CacheWriter(folder, pieces, self.extractor, recipe)
+            writer = cache.CacheWriter(folder, pieces, extractor, recipe)
             writer.build(world.process_index, world.num_processes, self.deadline)
         world.wait_for_everyone()
         if world.is_main_process and not complete.exists():

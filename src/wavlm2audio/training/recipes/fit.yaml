@@ -2,8 +2,9 @@
 base: latent
 init: null
 steps: null
-hours: null
 minutes: 10
-cache_gigabytes: 8
+degraded: 0
+reuse: 5
+buffer_minutes: 3
 validate_every: 1000000
 validation_clips: 30

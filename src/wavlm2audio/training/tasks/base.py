@@ -7,15 +7,13 @@ from pathlib import Path
 from torch import Tensor
 
 from wavlm2audio.corpus.clips import Clip
-from wavlm2audio.encoders.base import Encoder
 from wavlm2audio.inference.runtime import Runtime
 from wavlm2audio.training.data import pieces
 from wavlm2audio.training.data.batches import Batch, Crops
-from wavlm2audio.training.data.extractor import Extractor
 from wavlm2audio.training.data.sources import Source
 from wavlm2audio.training.losses.objective import Objective
 from wavlm2audio.training.recipe import Recipe
-from wavlm2audio.training.tasks.validation import Validation, ValidationSet
+from wavlm2audio.training.tasks.validation import Validation
 
 
 class Task(ABC):
@@ -23,23 +21,26 @@ class Task(ABC):
 
     recipe: Recipe
     runtime: Runtime
-    encoder: Encoder
     objective: Objective
 
     def select(self, clips: Sequence[Clip]) -> list[pieces.Piece]:
         return pieces.select(clips, self.recipe.hours, self.recipe.seed)
 
+    def identity(self) -> dict[str, object]:
+        """What a resumed run must find unchanged, beside its recipe and data."""
+        return {}
+
     def initialise(self, pieces: Sequence[pieces.Piece], deadline: float) -> None:  # noqa: B027
-        """Fits whatever its extractor needs."""
-
-    def extractor(self) -> Extractor:
-        return Extractor(self.encoder, self.runtime)
+        """Fits whatever it needs before it can read crops."""
 
     @abstractmethod
-    def crops(self, source: Source, own: Extractor) -> Crops: ...
+    def hold_out(self, clips: Sequence[Clip]) -> None:
+        """Readies the clips that it will validate on."""
 
     @abstractmethod
-    def prepare(self, crops: Crops) -> None:
+    def crops(self, source: Source) -> Crops: ...
+
+    def prepare(self, crops: Crops) -> None:  # noqa: B027
         """Fits whatever is set from the features before the first step."""
 
     @abstractmethod
@@ -52,7 +53,7 @@ class Task(ABC):
         """
 
     @abstractmethod
-    def validate(self, clips: ValidationSet) -> Validation: ...
+    def validate(self) -> Validation: ...
 
     @abstractmethod
     def export(self, folder: Path) -> None:

@@ -38,9 +38,8 @@ _MEAN_ERROR = 0.35  # A running estimate of a speaker's mean is off by this shar
 class ConverterTask(Task):
     recipe: ConverterRecipe
 
-    def __init__(
-        self, recipe: ConverterRecipe, source: EncoderSource, runtime: Runtime, resumed: Path | None
-    ) -> None:
+    def __init__(self, recipe: ConverterRecipe, runtime: Runtime, resumed: Path | None) -> None:
+        source = EncoderSource.open(recipe.encoder)
         self.recipe, self.runtime, self._start = recipe, runtime, resumed or recipe.init
         self.encoder = source.load(parse_layers(recipe.layers, source.shape.num_hidden_layers))
         reads = encoders.describe(self.encoder, source.name, source.revision)
@@ -58,9 +57,18 @@ class ConverterTask(Task):
         seed = self.recipe.seed
         return by_speaker(pieces.select(clips, None, seed), self.recipe.hours, seed)
 
-    def crops(self, source: Source, own: Extractor) -> Crops:
+    def identity(self) -> dict[str, object]:
+        return {"encoder_weights": self.encoder.fingerprint()}
+
+    def hold_out(self, clips: Sequence[Clip]) -> None:
+        self._extractor = Extractor(self.encoder, self.runtime)
+        self._held = ValidationSet(clips, self._extractor)
+
+    def crops(self, source: Source) -> Crops:
         causal = self.model.attention is not None
-        return ReferencedCrops(source.pieces, own, self.recipe, source.place, causal=causal)
+        return ReferencedCrops(
+            source.pieces, self._extractor, self.recipe, source.place, causal=causal
+        )
 
     def prepare(self, crops: Crops) -> None:
         if not self._start:
@@ -130,7 +138,7 @@ class ConverterTask(Task):
         return self.objective(terms, lambda: model.decoder.render(first), target, step, progress)
 
     @torch.no_grad()
-    def validate(self, clips: ValidationSet) -> Validation:
+    def validate(self) -> Validation:
         """Scores the decoder, by reconstruction."""
 
         def rebuild(states: Tensor, audio: Tensor) -> Tensor:
@@ -138,7 +146,7 @@ class ConverterTask(Task):
             made: Tensor = self.model.decoder(speech.mel[None], speech.contour[None])
             return made
 
-        return clips.score(rebuild)
+        return self._held.score(rebuild)
 
     def export(self, folder: Path) -> None:
         self.model.save(folder, half=self.recipe.half_precision_weights)
@@ -149,4 +157,5 @@ def _blurred(outlined: Tensor) -> Tensor:
     spread = outlined.square().mean((1, 2), keepdim=True).sqrt() + 1e-3
     mixing = torch.randn(len(outlined), 1, flow.CEPSTRA, flow.CEPSTRA, device=outlined.device)
     amount = torch.linspace(0.15, 0.8, flow.CEPSTRA, device=outlined.device) / flow.CEPSTRA**0.5
-    return outlined + (outlined / spread) @ mixing * spread * amount
+    blurred: Tensor = outlined + (outlined / spread) @ mixing * spread * amount
+    return blurred

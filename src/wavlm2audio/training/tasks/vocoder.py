@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wavlm2audio.corpus.clips import Clip
 from wavlm2audio.errors import InputError
 from wavlm2audio.inference.runtime import Runtime
 from wavlm2audio.model.config import parse_layers
@@ -34,9 +35,8 @@ _UNMIXER_FRAMES = 40_000
 class VocoderTask(Task):
     recipe: VocoderRecipe
 
-    def __init__(
-        self, recipe: VocoderRecipe, source: EncoderSource, runtime: Runtime, resumed: Path | None
-    ) -> None:
+    def __init__(self, recipe: VocoderRecipe, runtime: Runtime, resumed: Path | None) -> None:
+        self._source = source = EncoderSource.open(recipe.encoder)
         self.recipe, self.runtime = recipe, runtime
         start, depth = resumed or recipe.init, source.shape.num_hidden_layers
         donor, layers = load_module(start) if start else None, parse_layers(recipe.layers, depth)
@@ -76,15 +76,20 @@ class VocoderTask(Task):
         unmixer.fit(mixing, states, convolved)
         self.module.statistics.fit(torch.cat(states, 1)[0])
 
-    def extractor(self) -> Extractor:
-        return Extractor(self.encoder, self.runtime, self.module.unmixer)
+    def identity(self) -> dict[str, object]:
+        return {"encoder_weights": self.encoder.fingerprint()}
 
-    def crops(self, source: Source, own: Extractor) -> Crops:
-        recipe, tracked = self.recipe, self.module.generator.takes_pitch
-        if source.gigabytes <= recipe.cache_gigabytes or (
-            recipe.minutes and recipe.cache_gigabytes
-        ):
-            return CachedCrops(source.cached(), own.names, recipe)
+    def hold_out(self, clips: Sequence[Clip]) -> None:
+        self._extractor = Extractor(self.encoder, self.runtime, self.module.unmixer)
+        self._held = ValidationSet(clips, self._extractor)
+
+    def crops(self, source: Source) -> Crops:
+        recipe, own, layers = self.recipe, self._extractor, source.cache_place.layers
+        filler = Extractor(self._source.load(layers), self.runtime) if layers else own
+        fits = source.gigabytes(filler) <= recipe.cache_gigabytes
+        if fits or (recipe.minutes and recipe.cache_gigabytes):
+            return CachedCrops(source.cached(filler), own.names, recipe)
+        tracked = self.module.generator.takes_pitch
         return RollingCrops(source.pieces, own, recipe, source.place, tracked=tracked)
 
     @torch.no_grad()
@@ -114,7 +119,7 @@ class VocoderTask(Task):
             terms, render = module.generator.losses(features, target, batch.gains, batch.pitch)
         return self.objective(terms, render, target, step, progress)
 
-    def validate(self, clips: ValidationSet) -> Validation:
+    def validate(self) -> Validation:
         module = self.module
 
         def rebuild(states: Tensor, target: Tensor, *, pitched: bool = False) -> Tensor:
@@ -122,9 +127,9 @@ class VocoderTask(Task):
             with self.runtime.autocast():
                 return module.generate(module.fusion(states[:, None]), None, pitch)
 
-        validation, origin = clips.score(rebuild), module.origin
+        validation, origin = self._held.score(rebuild), module.origin
         if module.generator.takes_pitch:
-            scores = clips.score(partial(rebuild, pitched=True)).scores
+            scores = self._held.score(partial(rebuild, pitched=True)).scores
             validation.scores |= {f"{name}_with_pitch": value for name, value in scores.items()}
         layers = (f"layer_{number}" for number in origin.encoder.layers)
         validation.weights = dict(zip(layers, origin.weights, strict=True))
