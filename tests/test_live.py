@@ -90,7 +90,8 @@ def test_the_streamed_networks_are_the_whole_ones():
     network = attention.ReferenceAttention(12, width=16, blocks=2)
     decoder = SourceFilter(space.SIZE, width=16, blocks=2, bounded=True)
     source, target = (
-        Speech(torch.randn(n, 12), torch.randn(n, space.SIZE), torch.rand(2 * n, 2)) for n in (60, 9)
+        Speech(torch.randn(n, 12), torch.randn(n, space.SIZE), torch.rand(2 * n, 2))
+        for n in (60, 9)
     )
     memory, given = network.remember(target.reference), (source.keys, source.mel, source.contour)
     blocks, history = list(zip(*(x[None].chunk(20, 1) for x in given), strict=True)), History()

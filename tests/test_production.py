@@ -14,7 +14,18 @@ import numpy as np
 import psutil
 import pytest
 import scipy.signal
-from support import COMMAND, RATE, decibels, fail, log_of, relative_error, started, stoi, succeed, wait_until
+from support import (
+    COMMAND,
+    RATE,
+    decibels,
+    fail,
+    log_of,
+    relative_error,
+    started,
+    stoi,
+    succeed,
+    wait_until,
+)
 
 from benchmarks.loopback import lag
 from benchmarks.wideband import band_errors
@@ -29,7 +40,9 @@ def widened(samples, rate=48_000, cuts=()):
 
 
 def above(samples, hertz, rate=48_000):
-    return scipy.signal.sosfilt(scipy.signal.butter(16, hertz, "high", fs=rate, output="sos"), samples)
+    return scipy.signal.sosfilt(
+        scipy.signal.butter(16, hertz, "high", fs=rate, output="sos"), samples
+    )
 
 
 @pytest.mark.parametrize("rate", [8000, 22_050, 24_000, 44_100, 48_000, 96_000])
@@ -129,7 +142,9 @@ def as_played(path):
         (".webm", ".webm", ("libvpx-vp9", "libopus"), 0.5),
     ],
 )
-def test_a_video_keeps_its_picture_and_timing(given, wanted, codecs, late, speech, vocoder, tmp_path):
+def test_a_video_keeps_its_picture_and_timing(
+    given, wanted, codecs, late, speech, vocoder, tmp_path
+):
     source, made = tmp_path / f"in{given}", tmp_path / f"out{wanted}"
     make_video(source, speech[: 3 * RATE], codecs, late)
     vocoder.reconstruct_file(source, made)
@@ -209,7 +224,15 @@ def test_processes_share_a_folder_and_go_on_after_a_kill(speech, tmp_path):
         audio.write(tmp_path / f"in/{index}.wav", speech[index * 500 :][:8000])
     (tmp_path / "in/bad.wav").write_text("Not audio.")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    command = [*torchrun, "-m", "wavlm2audio", "encode", tmp_path / "in", "-o", out := tmp_path / "out"]
+    command = [
+        *torchrun,
+        "-m",
+        "wavlm2audio",
+        "encode",
+        tmp_path / "in",
+        "-o",
+        out := tmp_path / "out",
+    ]
 
     def written():
         return {path.name: path.stat().st_ino for path in out.glob("*.safetensors")}
@@ -224,7 +247,9 @@ def test_processes_share_a_folder_and_go_on_after_a_kill(speech, tmp_path):
     assert len(written()) == 60
     assert said.count("bad.wav: not audio") == said.count("1 of 61 files failed") == 1
     assert f"{len(before)} of 61 files were already done" in said
-    names = [json.loads(line)["name"] for line in (out / ".wavlm2audio").read_text().split("\n")[1:]]
+    names = [
+        json.loads(line)["name"] for line in (out / ".wavlm2audio").read_text().split("\n")[1:]
+    ]
     assert len(names) <= 62  # A kill may fall between a record and its file.
     assert not list(out.glob(".*.part"))
     assert len(Features.load(out / "59.safetensors")) == 25

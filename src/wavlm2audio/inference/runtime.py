@@ -4,12 +4,13 @@ import logging
 import os
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import get_args
 
 import torch
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from wavlm2audio.errors import InputError
 from wavlm2audio.inference import tuning
@@ -79,8 +80,15 @@ class Runtime:
     def precision(self) -> str:
         return str(self.dtype).removeprefix("torch.")
 
-    def autocast(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
+        # cuDNN's attention takes a quarter of a second to plan each new length.
+        kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+        with (
+            torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32),
+            sdpa_kernel(kernels) if self.device.type == "cuda" else nullcontext(),
+        ):
+            yield
 
     def prepared(self, module: Module, *, live: bool = False) -> Module:
         """A frozen twin, on this device."""

@@ -7,7 +7,7 @@ no gradients and no ONNX form.
 import copy
 import itertools
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import torch
@@ -51,7 +51,9 @@ def tune(module: Module, *, live: bool = False) -> Module:
     """
     twin = snapshot(module)
     for layer in twin.modules():
-        if type(layer) in _TUNED and next(layer.parameters()).is_cpu:
+        if type(layer) is Conv and layer.weight.is_cuda:
+            layer.__class__ = _GpuConv
+        elif type(layer) in _TUNED and next(layer.parameters()).is_cpu:
             layer.__class__ = _TUNED[type(layer)]
             if isinstance(layer, _Packing):
                 layer.live = live
@@ -132,12 +134,45 @@ class _Linear(Linear, _Packing):  # type: ignore[misc]
         return y[..., :length, :]
 
 
-class _Conv(Conv, _Packing):  # type: ignore[misc]
+class _FourierConv(Conv, _Packing):  # type: ignore[misc]
+    @property
+    def is_long(self) -> bool:
+        wide = self.in_channels // self.groups > 32 and self.kernel_size[0] >= 64
+        return wide and self.stride == self.dilation == (1,)
+
+    def transformed(self, transform: Callable[[Tensor], Tensor]) -> Tensor:
+        return self.packed("transformed", torch.float32, transform)[0]
+
+    def by_fourier(self, x: Tensor) -> Tensor:
+        spectra = self.transformed(partial(fast_convolution.long_weights, groups=self.groups))
+        return fast_convolution.long(functional.pad(x, (0, 0, self.edge, self.edge)), spectra)
+
+    def finished(self, y: Tensor) -> Tensor:
+        return _activated(y if self.bias is None else y.add_(self.bias), self.gelu)
+
+
+class _GpuConv(_FourierConv):
+    """cuDNN plans anew for each length, and is very slow on the positional convolution."""
+
+    def convolve(self, x: Tensor) -> Tensor:
+        if self.is_long:
+            with full_precision(x):
+                return self.finished(self.by_fourier(x.float()))
+        if self.in_channels < 512 or self.groups > 1 or self.dilation != (1,):
+            return super().convolve(x)
+        dtype = working_dtype(self.weight)
+        weight, bias = self.packed("rows", dtype, lambda weight: weight.mT.flatten(1))
+        x = functional.pad(x.to(dtype), (0, 0, self.edge, self.edge)) if self.edge else x.to(dtype)
+        windows = x.unfold(1, self.kernel_size[0], self.stride[0]).mT.flatten(2).contiguous()
+        return _activated(functional.linear(windows, weight, bias), self.gelu)
+
+
+class _Conv(_FourierConv):
     def convolve(self, x: Tensor) -> Tensor:
         dtype = working_dtype(self.weight)
         bound_by_products = dtype == torch.float32 and not self.live
         if bound_by_products and (y := self._with_fewer_products(x)) is not None:
-            return _activated(y if self.bias is None else y.add_(self.bias), self.gelu)
+            return self.finished(y)
         if dtype not in _ONEDNN_DTYPES:
             return super().convolve(x)
         (kernel,), (stride,), (dilation,) = self.kernel_size, self.stride, self.dilation
@@ -161,14 +196,9 @@ class _Conv(Conv, _Packing):  # type: ignore[misc]
 
     def _with_fewer_products(self, x: Tensor) -> Tensor | None:
         """In bfloat16 these would lose precision, and products are cheap there anyway."""
-
-        def weights(transform: Callable[[Tensor], Tensor]) -> Tensor:
-            return self.packed("transformed", torch.float32, transform)[0]
-
-        inputs, kernel = self.in_channels // self.groups, self.kernel_size[0]
-        if inputs > 32 and kernel >= 64 and self.stride == self.dilation == (1,):
-            spectra = weights(lambda weight: fast_convolution.long_weights(weight, self.groups))
-            return fast_convolution.long(functional.pad(x, (0, 0, self.edge, self.edge)), spectra)
+        if self.is_long:
+            return self.by_fourier(x.float())
+        inputs, kernel, weights = self.in_channels, self.kernel_size[0], self.transformed
         geometry = (kernel, *self.stride, *self.dilation, self.edge, self.groups)
         if len(x) > 1 or x.shape[1] <= 32:
             return None

@@ -16,6 +16,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from wavlm2audio.conversion import space
+from wavlm2audio.conversion.session import at_places
 from wavlm2audio.conversion.speaker import Speech
 from wavlm2audio.dsp import levels, pitch
 from wavlm2audio.dsp.waveform import Samples
@@ -108,9 +109,12 @@ class ReferencedCrops(Crops):
         if passage.encoded is None:
             states = self.extractor.batch(torch.from_numpy(passage.audio))
             other = self.extractor.batch(torch.from_numpy(passage.disguised), causal=passage.causal)
-            other = functional.interpolate(other.flatten(0, 1).mT, states.shape[2], mode="linear")
+            steps = torch.arange(states.shape[2], device=states.device) + 0.5
+            places = steps * (other.shape[2] / len(steps)) - 0.5
             states = states.flatten(1, 2)
-            other = other.mT.reshape(states.shape)
+            other = at_places(other.permute(2, 0, 1, 3).flatten(1), places)
+            other = other.view(len(steps), len(states), -1, states.shape[2]).permute(1, 2, 0, 3)
+            other = other.reshape(states.shape)
             mel, contour = (
                 torch.from_numpy(x).to(states.device) for x in (passage.mel, passage.contour)
             )
@@ -140,7 +144,7 @@ class ReferencedCrops(Crops):
                 torch.ones(1, 1),
                 torch.from_numpy(contour).view(len(crops), -1, 2),
                 torch.stack([each.disguised[:, rows] for each, rows, _ in found], 1),
-                _padded(references),
+                _padded(references, self.reference_frames),
                 torch.tensor(list(map(len, references))),
                 torch.stack([each.mean_mel for each, _, _ in found]),
             )
@@ -153,6 +157,6 @@ def _around(table: Tensor, crop: slice, most: int) -> Tensor:
     return torch.cat([after, table[: max(0, min(crop.start - _MARGIN_FRAMES, most - len(after)))]])
 
 
-def _padded(references: list[Tensor]) -> Tensor:
+def _padded(references: list[Tensor], frames: int) -> Tensor:
     table = pad_sequence(references, batch_first=True)
-    return functional.pad(table, (0, 0, 0, -table.shape[1] % 64))
+    return functional.pad(table, (0, 0, 0, frames - table.shape[1]))

@@ -8,8 +8,8 @@ batch_size: 160
 crop_frames: 56
 augmented: 0.7
 reuse: 12
-buffer_minutes: 90
+buffer_minutes: 60
 learning_rate: 2.0e-3
 weight_decay: 0.05
 ramp_steps: 100
-validate_every: 4000
+validate_every: 1000000

@@ -104,7 +104,9 @@ class HighBandTask(Task):
         colour = _COLOURING * torch.randn(len(table), 1, BANDS, device=table.device)
         noise = colour + _JITTER * torch.randn_like(table[..., :BANDS])
         with self.runtime.autocast():
-            terms = {"levels": self._error(table + functional.pad(noise, (0, table.shape[-1] - BANDS)))}
+            terms = {
+                "levels": self._error(table + functional.pad(noise, (0, table.shape[-1] - BANDS)))
+            }
         return self.objective(terms, lambda: batch.audio, batch.audio, step, progress)
 
     @torch.no_grad()
