@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import converting, hard, interfaces, tools, vocoding
+from benchmarks import converting, hard, interfaces, live, production, tools, vocoding, wideband
 from wavlm2audio.inference.runtime import Runtime
 
 PARTS = {
@@ -18,6 +18,14 @@ PARTS = {
         interfaces.commands,
         interfaces.calls,
         converting.conversion,
+        converting.methods,
+        converting.edits,
+        live.live,
+        live.live_hour,
+        live.devices,
+        wideband.wideband,
+        production.pipes,
+        production.torchrun,
         hard.hard,
         tools.clean,
         tools.evaluate,
@@ -29,7 +37,8 @@ parser = argparse.ArgumentParser("python -m benchmarks", description="Prints Mar
 parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of: {', '.join(PARTS)}")
 names = parser.parse_args().parts
 if names == list(PARTS):
-    needs = {"conversion": "WAVLM2AUDIO_VOICES", "hard": "WAVLM2AUDIO_CLIPS"}
+    needs = dict.fromkeys(["conversion", "methods", "edits"], "WAVLM2AUDIO_VOICES")
+    needs |= {"hard": "WAVLM2AUDIO_CLIPS", "wideband": "WAVLM2AUDIO_WIDEBAND"}
     names = [name for name in names if name not in needs or needs[name] in os.environ]
 if unknown := set(names) - set(PARTS):
     parser.error(f"choose from {', '.join(PARTS)}, not {', '.join(unknown)}")

@@ -15,9 +15,8 @@ from wavlm2audio.storage import folders
 
 _FULL = 48_000
 _BANDS_KHZ = (0, 8), (6, 7), (8, 10), (10, 12), (12, 14), (13, 14)
-_TILT_DB = np.array([-1.7999999523162842, -4.0, -7.699999809265137])[
-    :, None
-]  # From 6 to 7 kHz to each band: the training speech's median.
+# From 6 to 7 kHz to each band: the training speech's median.
+_TILT_DB = np.array([[-1.8], [-4.0], [-7.7]])
 
 
 def _levels(samples: Samples) -> np.ndarray:
