@@ -62,8 +62,9 @@ def test_the_high_band_follows_speech_and_adds_no_hiss(speech):
     assert relative_error(above(widened(speech / 100), 8500) * 100, top) < 0.01
     narrow = resample(resample(speech, RATE, 8000), 8000)
     assert decibels(above(widened(narrow), 8500)) < decibels(narrow) - 70
-    hiss = 1e-3 * np.random.default_rng(0).standard_normal(2 * RATE, np.float32)
-    for pause in np.split(widened(np.concatenate([hiss, speech, hiss])), [90_000, -90_000])[::2]:
+    paused = np.pad(speech, 2 * RATE)
+    hiss = 1e-3 * np.random.default_rng(0).standard_normal(len(paused), np.float32)
+    for pause in np.split(widened(paused + hiss), [90_000, -90_000])[::2]:
         assert decibels(above(pause, 8500)) < decibels(hiss) - 12
 
 
