@@ -62,4 +62,7 @@ def following(made: Tensor, source: Tensor) -> Tensor:
     # The gain for a sudden sound must not raise the quiet before it.
     ceiling = functional.max_pool1d(_levels(source, 1), 5, 1, 2) + _MOST_EXCESS_DB
     made = _with_gains(made, (ceiling - _levels(made, 1)).clamp(max=0))
-    return loudness.limited(made * (loudness.rms(source) / loudness.rms(made)))
+    # Each phrase counts alike, or a slam that is a little off would move all the speech.
+    evened = wanted.amax(1, keepdim=True) - _closed(wanted)
+    goal, level = (loudness.rms(_with_gains(x, evened.clamp(max=60))) for x in (source, made))
+    return loudness.limited(made * (goal / level))
