@@ -28,5 +28,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/dev-installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install $(TORCH) --editable ".[dev]"
+	$(BIN)/python -m pip install $(INSTALL_OPTIONS) $(TORCH) --editable ".[dev]"
 	@touch $@

@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -52,9 +53,10 @@ def through_live(clip: Path, scratch: Path, *options: object) -> tuple[Samples, 
         command = sys.executable, "-m", "wavlm2audio", "live", *options
         devices = "--input-device", "pulse", "--output-device", "pulse"
         routes = os.environ | {"PULSE_SOURCE": f"{microphone}.monitor", "PULSE_SINK": speaker}
-        live = stack.enter_context(
-            _running(*command, *devices, env=routes, stderr=subprocess.PIPE, text=True)
-        )
+        # A shell's background jobs inherit an ignored Ctrl-C.
+        heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        how = {"env": routes, "stderr": subprocess.PIPE, "text": True, "preexec_fn": heeding}
+        live = stack.enter_context(_running(*command, *devices, **how))
         said = ""
         while "Ctrl-C" not in said:
             if not (line := live.stderr.readline()):

@@ -46,6 +46,27 @@ def deep_voice(converter, deep):
     return converter.voice((deep, RATE))
 
 
+def briefly_trained(recipe, data, folder):
+    settings = "--steps", 2, "--batch-size", 2, "--set", "validation_clips=1"
+    succeed("train", recipe, "--data", data, "-o", folder, *settings)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def pitched_model(tmp_path_factory, corpus):
+    """The bundled latent, with a pitch input."""
+    return briefly_trained("latent-long", corpus, tmp_path_factory.mktemp("pitched"))
+
+
+@pytest.fixture(scope="session")
+def attention_model(tmp_path_factory, speech):
+    """It has learned no words, but its pitch, level and timing do not depend on training."""
+    folder = tmp_path_factory.mktemp("attention")
+    for speaker, speed in enumerate((0.7, 0.8, 0.9, 1)):
+        audio.write(folder / f"data/{speaker}/a.wav", resample(speech, RATE * speed))
+    return briefly_trained("converter", folder / "data", folder / "run")
+
+
 @pytest.fixture(scope="session")
 def exported(tmp_path_factory):
     folder = tmp_path_factory.mktemp("onnx")

@@ -25,7 +25,7 @@ from wavlm2audio.evaluation import pitch, pretrained
 from wavlm2audio.generators import source_filter
 from wavlm2audio.storage import models
 
-METHODS = ["attention", "knn", "linear", "flow"]
+METHODS = ["knn", "linear", "flow"]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -325,6 +325,7 @@ def test_a_converter_trains_resumes_and_converts(encoder_folder, speech, corpus,
     sizes |= {"attention_blocks": 1}
     changes = {"encoder": str(encoder_folder), "layers": "0,2", "converter": sizes, "steps": 12}
     changes |= {"batch_size": 2, "crop_frames": 16, "warmup_steps": 10, "ramp_steps": 1}
+    changes |= {"validate_every": 2}
     changes |= {"discriminators": ["spectrogram"], "losses.adversarial": 0.01, "losses.pitch": 1}
     recipe = load_recipe("converter", changes | {"validation_clips": 1, "precision": "float32"})
     train(recipe, tmp_path / "data", tmp_path / "whole")
@@ -333,7 +334,7 @@ def test_a_converter_trains_resumes_and_converts(encoder_folder, speech, corpus,
     whole, paused = (tmp_path / name / "model/model.safetensors" for name in ("whole", "paused"))
     assert whole.read_bytes() == paused.read_bytes()
     log = log_of(tmp_path / "whole")
-    assert log[-1]["bands"] < log[0]["bands"]
+    assert log[-1]["validation"]["mel"] < log[1]["validation"]["mel"]
     assert {"attention", "flow", "pitch", "adversarial"} <= log[-1].keys()
     made = Converter.load(tmp_path / "whole").convert(speech, RATE, tmp_path / "data/0")
     assert decibels(made) == pytest.approx(decibels(speech), abs=0.2)

@@ -7,6 +7,7 @@ import urllib.error
 import urllib.request
 
 import numpy as np
+import psutil
 import pytest
 import soundfile
 import soxr
@@ -229,7 +230,9 @@ def test_a_killed_run_continues_without_redoing_clips(speech, tmp_path):
     output = tmp_path / "out"
     with started("clean", tmp_path / "in", "-o", output, start_new_session=True) as process:
         wait_until(lambda: len(list(output.rglob("*.flac"))) > 300, process)
+        workers = psutil.Process(process.pid).children(recursive=True)
         os.killpg(process.pid, signal.SIGKILL)
+    psutil.wait_procs(workers, 3)  # A dying worker still holds its unfinished file.
     first = output / "clips/in/0.flac"
     written = first.stat().st_mtime_ns
     clean([tmp_path / "in"], output)

@@ -10,8 +10,8 @@ from wavlm2audio.evaluation import pitch as crepe
 
 
 @pytest.fixture(scope="module")
-def latent():
-    return Vocoder.load("latent", device="cpu", precision="float32")
+def latent(pitched_model):
+    return Vocoder.load(pitched_model, device="cpu", precision="float32")
 
 
 @pytest.fixture(scope="module")
@@ -54,14 +54,15 @@ def test_the_track_follows_cuts_joins_and_files(features, tmp_path):
             features[:].pitch = wrong
 
 
-def test_the_commands_take_it(speech, tmp_path):
-    stored, model = tmp_path / "a.safetensors", ["--model", "latent"]
+def test_the_commands_take_it(pitched_model, tmp_path):
+    stored, model = tmp_path / "a.safetensors", ["--model", pitched_model]
     succeed("encode", demo_clip(), "-o", stored, *model, "--with-pitch")
     succeed("decode", stored, "-o", tmp_path / "a.wav", *model)
     succeed("reconstruct", demo_clip(), "-o", tmp_path / "b.wav", *model, "--with-pitch")
     stepwise, direct = audio.read(tmp_path / "a.wav"), audio.read(tmp_path / "b.wav")
     assert stoi(stepwise, direct) > 0.99
-    assert np.mean(cents_off(direct, Features.load(stored).pitch[:-2]) < 50) > 0.9
+    succeed("reconstruct", demo_clip(), "-o", tmp_path / "plain.wav", *model)
+    assert stoi(audio.read(tmp_path / "plain.wav"), direct) < 0.97
     assert "no pitch" in fail("reconstruct", demo_clip(), "-o", tmp_path / "c.wav", "--with-pitch")
 
 

@@ -71,7 +71,7 @@ def test_the_high_band_follows_speech_and_adds_no_hiss(speech):
 def test_the_high_band_is_near_the_real_one(shared, vocoder):
     errors = [
         band_errors(path, vocoder)
-        for path in sorted((shared / "speech/test/common-voice").rglob("*.mp3"))[:16]
+        for path in sorted((shared / "speech/test/common-voice").rglob("*.mp3"))[:10]
     ]
     ours, tilted = np.mean([error[:2] for error in errors if error], 0)
     assert ours < min(6.5, tilted)

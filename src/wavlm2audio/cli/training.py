@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_CACHE_GIGABYTES = 40
-
 RecipeName = Annotated[
     str, typer.Argument(help="fidelity, latent, paper, paper-no-gan, ... or a YAML file.")
 ]
@@ -79,8 +77,6 @@ def train(
         init=init,
         precision=precision,
     )
-    if cache and not settings.cache_gigabytes:
-        settings = settings.model_copy(update={"cache_gigabytes": _CACHE_GIGABYTES})
     from wavlm2audio.training import run
     from wavlm2audio.training.data.sources import CachePlace
 

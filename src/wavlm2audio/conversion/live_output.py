@@ -1,7 +1,7 @@
 """The end of a live stream: from envelopes to samples, at the source's level."""
 
-import torch
 from torch import Tensor
+from torch.nn import functional
 
 from wavlm2audio.dsp import loudness, pulses, spectrum
 from wavlm2audio.dsp.waveform import STEP
@@ -46,16 +46,20 @@ class Follower:
 
     def __init__(self, delay: int) -> None:
         self.delay, self.history = delay, History()
-        self.wanted = self.found = self.gain = 0.0
+        self.wanted = self.found = 0.0
 
     def __call__(self, made: Tensor, source: Tensor) -> Tensor:
         length = made.shape[1]
         around = self.history.extended(self, source, self.delay + STEP)[:, : length + 2 * STEP]
-        power, nearby = float(made.square().mean()) + 1e-24, float(around.square().mean())
         self.wanted += _FORGETTING * (float(around[:, STEP:-STEP].square().mean()) - self.wanted)
-        self.found += _FORGETTING * (power - self.found)
-        ceiling = min(_MOST_GAIN, _MOST_EXCESS * (nearby / power) ** 0.5)
-        gain = min((self.wanted / self.found) ** 0.5, ceiling)
-        ramp = torch.linspace(self.gain, gain, length, device=made.device)
-        self.gain = gain
-        return loudness.limited(made * ramp)
+        self.found += _FORGETTING * (float(made.square().mean()) + 1e-24 - self.found)
+        made_power, source_power = (
+            x.reshape(1, -1, STEP).square().mean(-1) for x in (made, around)
+        )
+        ceilings = (
+            _MOST_EXCESS * (functional.max_pool1d(source_power, 3, 1) / (made_power + 1e-24)).sqrt()
+        )
+        gains = ceilings.clamp(max=min((self.wanted / self.found) ** 0.5, _MOST_GAIN))
+        knots = self.history.extended("gains", gains, 1)[:, None]
+        ramp = functional.interpolate(knots, length + 1, mode="linear", align_corners=True)
+        return loudness.limited(made * ramp[:, 0, 1:])

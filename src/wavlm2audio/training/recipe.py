@@ -26,6 +26,7 @@ from wavlm2audio.model.module import GENERATORS
 from wavlm2audio.settings import Precision, Settings
 
 RECIPES = Path(__file__).with_name("recipes")
+CACHE_GIGABYTES = 40
 
 _ON_AUDIO = {"waveform", "mel", "stft", "output_bands"}
 
@@ -81,7 +82,7 @@ class Recipe(Settings):
     reuse: PositiveFloat = 3
     buffer_minutes: PositiveFloat = 10
     workers: NonNegativeInt | None = None
-    cache_gigabytes: NonNegativeFloat = 40
+    cache_gigabytes: NonNegativeFloat = CACHE_GIGABYTES
 
     optimiser: Literal["adamw", "muon"] = "adamw"
     learning_rate: PositiveFloat = 2e-4

@@ -17,7 +17,13 @@ from wavlm2audio.inference.runtime import Runtime
 from wavlm2audio.storage.records import digest
 from wavlm2audio.training.data.sources import CachePlace, Source
 from wavlm2audio.training.loop import Loop, Position
-from wavlm2audio.training.recipe import ConverterRecipe, HighBandRecipe, Recipe, VocoderRecipe
+from wavlm2audio.training.recipe import (
+    CACHE_GIGABYTES,
+    ConverterRecipe,
+    HighBandRecipe,
+    Recipe,
+    VocoderRecipe,
+)
 from wavlm2audio.training.run_folder import RunFolder
 from wavlm2audio.training.schedule import Schedule
 from wavlm2audio.training.tasks.base import Task
@@ -56,6 +62,8 @@ def train(
     started = started or time.monotonic()
     budget = 60 * recipe.minutes if recipe.minutes else math.inf
     run = RunFolder(Path(output))
+    if cache_place and not recipe.cache_gigabytes:
+        recipe = recipe.model_copy(update={"cache_gigabytes": CACHE_GIGABYTES})
     recipe = run.as_begun(recipe)
     runtime = Runtime.choose(device, recipe.precision)
     world = PartialState(cpu=runtime.device.type == "cpu")

@@ -1,4 +1,4 @@
-# What made the bundled converter. It wants a GPU.
+# converter, sized for a GPU.
 base: converter
 
 steps: 16000

@@ -1,13 +1,14 @@
-# The second stage of the bundled fidelity. A discriminator takes away some dullness.
-base: fidelity-long
+# A second stage for fidelity. A discriminator, at its end, takes away some dullness.
+base: fidelity
 init: fidelity
 
 losses: {adversarial: 0.006, feature_matching: 0.04}
-output_losses_from: 0
+output_losses_from: 0.3
 discriminators: [spectrogram]
-discriminator_warmup_steps: 150
+warmup_steps: 1500
+discriminator_warmup_steps: 100
 
-steps: 3000
-batch_size: 96
-learning_rate: 3.0e-4
-discriminator_learning_rate: 1.0e-3
+steps: 2400
+learning_rate: 1.3e-3
+discriminator_learning_rate: 1.5e-3
+validate_every: 1200

@@ -1,4 +1,4 @@
-# The first stage of the bundled fidelity. It wants a GPU.
+# fidelity, sized for a GPU.
 base: fidelity
 
 output_losses_from: 0.6

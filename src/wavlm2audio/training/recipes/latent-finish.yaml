@@ -1,12 +1,15 @@
-# The second stage of the bundled latent, with a discriminator.
-base: latent-long
+# The second stage of `latent`, which ends with a discriminator.
+base: latent
+init: latent
 
-losses: {adversarial: 0.01, feature_matching: 0.05}
-output_losses_from: 0
+losses: {phase: 0.1, adversarial: 0.01, feature_matching: 0.05}
+output_losses_from: 0.6
 discriminators: [spectrogram]
-discriminator_warmup_steps: 150
+warmup_steps: 1150
+discriminator_warmup_steps: 70
 
-steps: 3000
-batch_size: 96
-learning_rate: 5.0e-4
-discriminator_learning_rate: 1.0e-3
+steps: 1650
+batch_size: 48
+learning_rate: 1.8e-3
+discriminator_learning_rate: 1.5e-3
+validate_every: 550

@@ -1,4 +1,4 @@
-# The first stage of the bundled latent, from the weights that its card names. It wants a GPU.
+# The bundled latent, taught pitch tracks and predicted features. It is sized for a GPU.
 base: latent
 init: latent
 
