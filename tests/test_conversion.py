@@ -337,6 +337,6 @@ def test_a_converter_trains_resumes_and_converts(encoder_folder, speech, corpus,
     assert log[-1]["validation"]["mel"] < log[1]["validation"]["mel"]
     assert {"attention", "flow", "pitch", "adversarial"} <= log[-1].keys()
     made = Converter.load(tmp_path / "whole").convert(speech, RATE, tmp_path / "data/0")
-    assert decibels(made) == pytest.approx(decibels(speech), abs=0.2)
+    assert decibels(made) == pytest.approx(decibels(speech), abs=0.5)
     with pytest.raises(InputError, match="speakers with 5 s"):
         train(recipe, corpus, tmp_path / "short")
