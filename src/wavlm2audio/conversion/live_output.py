@@ -53,9 +53,7 @@ class Follower:
         around = self.history.extended(self, source, self.delay + STEP)[:, : length + 2 * STEP]
         self.wanted += _FORGETTING * (float(around[:, STEP:-STEP].square().mean()) - self.wanted)
         self.found += _FORGETTING * (float(made.square().mean()) + 1e-24 - self.found)
-        made_power, source_power = (
-            x.reshape(1, -1, STEP).square().mean(-1) for x in (made, around)
-        )
+        made_power, source_power = (x.reshape(1, -1, STEP).var(-1) for x in (made, around))
         ceilings = (
             _MOST_EXCESS * (functional.max_pool1d(source_power, 3, 1) / (made_power + 1e-24)).sqrt()
         )
