@@ -79,7 +79,7 @@ def test_pauses_stay_quiet_and_levels_are_followed(converter, speech, deep_voice
     made = streamed(converter.live(deep_voice), np.concatenate([pause, said, pause, said / 10]))
     before, loud, between, quiet = np.split(made, [RATE, 3 * RATE, 4 * RATE])
     assert max(before[:-800].std(), between[1600:-800].std()) <= 3.5 * hiss + 1e-5
-    assert decibels(loud) - decibels(quiet) == pytest.approx(20, abs=3)
+    assert decibels(loud) - decibels(quiet) == pytest.approx(20, abs=2)
 
 
 @pytest.mark.parametrize(("family", "large"), [("wav2vec2", False), ("wavlm", True)])

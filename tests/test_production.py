@@ -81,7 +81,9 @@ def test_the_high_band_trains_and_resumes(speech, tmp_path):
     for index in range(4):
         audio.write(tmp_path / f"data/{index}/a.wav", widened(speech[index * RATE :]), 48_000)
     command = "train", "high-band", "--data", tmp_path / "data", "-o", tmp_path / "run"
-    succeed(*command, "--steps", 30, "--batch-size", 4, "--set", "ramp_steps=1")
+    succeed(
+        *command, "--steps", 30, "--batch-size", 4, "--set", "ramp_steps=1", "--set", "reuse=1000"
+    )
     log = log_of(tmp_path / "run")
     assert np.mean([line["levels"] for line in log[-5:]]) < 0.7 * log[0]["levels"]
     assert bandwidth.Widener(RATE, 48_000, bandwidth.load(tmp_path / "run")).push(speech).any()

@@ -12,6 +12,7 @@ from wavlm2audio.nn.history import History
 MARGIN = (spectrum.SIZE - STEP) // 2  # Samples that still wait for a later step's window.
 _KEPT_STEPS = 3
 _FORGETTING = 0.18  # For each block: about a syllable's memory.
+_MOST_MEMORY = 30  # Against a new block, or loud speech would set the gain long after it.
 _MOST_GAIN, _MOST_EXCESS = 2, 3  # Ratios of amplitude.
 
 
@@ -51,8 +52,9 @@ class Follower:
     def __call__(self, made: Tensor, source: Tensor) -> Tensor:
         length = made.shape[1]
         around = self.history.extended(self, source, self.delay + STEP)[:, : length + 2 * STEP]
-        self.wanted += _FORGETTING * (float(around[:, STEP:-STEP].square().mean()) - self.wanted)
-        self.found += _FORGETTING * (float(made.square().mean()) + 1e-24 - self.found)
+        wanted, found = (float(x.square().mean()) + 1e-24 for x in (around[:, STEP:-STEP], made))
+        kept = min(1 - _FORGETTING, _MOST_MEMORY * wanted / (self.wanted + 1e-24))
+        self.wanted, self.found = kept * self.wanted + wanted, kept * self.found + found
         made_power, source_power = (x.reshape(1, -1, STEP).var(-1) for x in (made, around))
         ceilings = (
             _MOST_EXCESS * (functional.max_pool1d(source_power, 3, 1) / (made_power + 1e-24)).sqrt()

@@ -20,7 +20,7 @@ FULL_RATE = 48_000
 FULL_STEP = FULL_RATE // 100
 BANDS = 38  # Of 40 mel bands. Decoders and resamplers differ too much in the last two.
 # The first mends the dip that resampling leaves. Above the last, the training speech has holes.
-EDGES_HZ = np.array([7500, 8000, 9000, 10_000, 11_000, 12_000, 13_000, 14_000])
+EDGES_HZ = np.array([7500, 8000, 10_000, 12_000, 14_000])
 _TOP = slice(-2, None)  # The mel bands from about 5.5 to 6.9 kHz.
 # Against those, so that speech that stops short of them gains nothing.
 _MOST, _RANGE = 2.5, 12

@@ -24,6 +24,8 @@ _CONTEXT = spectrum.SIZE - STEP
 _FLOOR_STEPS = 150
 _PAUSE_CUT = 3.5  # 15 dB, where a step is no louder than the noise around it.
 _CONTRAST = 0.9, 2.2  # From 4 to 10 dB over that noise, the cut fades out.
+# In a pause 10 to 25 dB under the speech, noise that came and went would be heard as pumping.
+_DEPTHS = [0.9, 2.3, 5.8, 6.9], [1, 0.3, 0.3, 1]
 _PART = 10 * RATE
 
 
@@ -50,17 +52,19 @@ class _HighNoise:
     def __init__(self, network: HighBand) -> None:
         self.network, self.history = network, History()
         self.pending = np.zeros(_CONTEXT // 2, np.float32)
-        self.step, self.recent = 0, np.full((_FLOOR_STEPS, 2), np.inf, np.float32)
+        self.step, self.recent = 0, np.full((_FLOOR_STEPS, 2), np.nan, np.float32)
 
     def _quietened(self, low: Tensor) -> Tensor:
         levels = torch.cat([low[0].logsumexp(-1, True), high_band.top_level(low[0])], -1)
         levels = self.history.extended("levels", levels.exp()[None], 2)[0].unfold(0, 3, 1)
         smooth = levels.mean(-1).log().numpy()
-        known = smooth + np.where(np.arange(len(smooth)) + self.step < 3, np.inf, 0)[:, None]
+        known = smooth + np.where(np.arange(len(smooth)) + self.step < 3, np.nan, 0)[:, None]
         joined = np.concatenate([self.recent, known])
         self.recent = joined[-_FLOOR_STEPS:]
-        floors = sliding_window_view(joined.T.copy(), _FLOOR_STEPS + 1, 1).min(-1).T
-        cuts = np.interp((smooth - floors).max(-1), _CONTRAST, [_PAUSE_CUT, 0])
+        windows = sliding_window_view(joined.T.copy(), _FLOOR_STEPS + 1, 1)
+        over = np.nan_to_num(smooth - np.fmin.reduce(windows, -1).T).max(-1)
+        under = np.nan_to_num(np.fmax.reduce(windows[0], -1) - smooth[:, 0])
+        cuts = np.interp(over, _CONTRAST, [_PAUSE_CUT, 0]) * np.interp(under, *_DEPTHS)
         return torch.from_numpy(cuts).float()[:, None]
 
     @torch.no_grad()

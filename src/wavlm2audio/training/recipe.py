@@ -119,6 +119,7 @@ class Recipe(Settings):
 
 class HighBandRecipe(Recipe):
     high_band: HighBandConfig
+    decoder: str | None = None
 
     def own_losses(self) -> Sequence[str]:
         return ("levels",)

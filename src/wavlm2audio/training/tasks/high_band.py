@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from wavlm2audio import audio
 from wavlm2audio.corpus.clips import Clip
-from wavlm2audio.dsp.waveform import Samples, resample
+from wavlm2audio.dsp.waveform import RATE, Samples, resample
 from wavlm2audio.errors import InputError
 from wavlm2audio.generators import high_band
 from wavlm2audio.generators.high_band import BANDS, FULL_RATE, FULL_STEP
@@ -29,40 +29,50 @@ from wavlm2audio.training.losses.objective import Objective
 from wavlm2audio.training.recipe import HighBandRecipe
 from wavlm2audio.training.tasks.base import Task
 from wavlm2audio.training.tasks.validation import Validation
+from wavlm2audio.vocoder import Vocoder
 
 log = logging.getLogger(__name__)
 
 _DECIBELS = 10 / math.log(10)
-_HEARD_DB = 35  # Under the loudest step. Quieter ones count for little.
+_HEARD_DB = 30  # Under the loudest step. Quieter ones count for little.
 _COLOURING, _JITTER = 0.35, 0.2
+_DECODED_SHARE = 0.5
 _DEEPEST = 9  # Under the top of the low band. Deeper holes are the codec's.
 
 
-def _table(path: Path, start: float = 0, seconds: float | None = None) -> Samples:
+_vocoder = cache(Vocoder.load)
+
+
+def _table(path: Path, start: float, seconds: float | None, decoder: str | None) -> Samples:
     """A row for each step: its low levels, its high levels, and its weight."""
     samples = np.concatenate(list(audio.stream(path, start, seconds, rate=FULL_RATE)))
     samples = np.pad(samples, (0, -len(samples) % FULL_STEP))
-    low = high_band.low_levels(torch.tensor(resample(samples, FULL_RATE))[None])[0]
+    narrow = resample(samples, FULL_RATE)
+    if decoder:
+        narrow = _vocoder(decoder, device="cpu").reconstruct(narrow, RATE)
+    low = high_band.low_levels(torch.tensor(narrow)[None])[0]
     high = high_band.high_levels(torch.tensor(samples)[None])[0]
     level = _DECIBELS * low.logsumexp(-1, True)
-    weights = torch.where(level > level.max() - _HEARD_DB, 1, 0.1)
+    weights = torch.where(level > level.max() - _HEARD_DB, 1, 0.03)
     return torch.cat([low, high.maximum(high_band.top_level(low) - _DEEPEST), weights], -1).numpy()
 
 
-def _read(pieces: Sequence[Piece], index: int, _: Generator) -> Samples:
-    piece = pieces[index]
+def _read(pieces: Sequence[Piece], decoder: str | None, index: int, random: Generator) -> Samples:
+    piece, decoder = pieces[index], decoder if random.random() < _DECODED_SHARE else None
     try:
-        return _table(piece.clip.path, piece.start, None if piece.last else piece.seconds)
+        return _table(piece.clip.path, piece.start, None if piece.last else piece.seconds, decoder)
     except InputError as error:
         log.warning("Skipping %s", error)
         return np.zeros((1, BANDS + len(high_band.EDGES_HZ)), np.float32)
 
 
 class _Crops(Crops):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, decoder: str | None) -> None:
         seconds = [piece.seconds for piece in source.pieces]
         super().__init__((np.array(seconds) * RATES.frames).astype(np.int64), source.recipe)
-        self.window = Window(partial(_read, source.pieces), seconds, self.recipe, source.place)
+        self.window = Window(
+            partial(_read, source.pieces, decoder), seconds, self.recipe, source.place
+        )
 
     def read(self, positions: range) -> Callable[[], Batch]:
         steps = np.arange(2 * self.recipe.crop_frames)
@@ -86,10 +96,12 @@ class HighBandTask(Task):
         self.objective = Objective("high_band", self.network, recipe, runtime)
 
     def hold_out(self, clips: Sequence[Clip]) -> None:
-        self._held = [torch.from_numpy(_table(clip.path, 0, 10))[None] for clip in clips]
+        self._held = [
+            torch.from_numpy(_table(clip.path, 0, 10, self.recipe.decoder))[None] for clip in clips
+        ]
 
     def crops(self, source: Source) -> Crops:
-        return _Crops(source)
+        return _Crops(source, self.recipe.decoder)
 
     def _error(self, table: Tensor) -> Tensor:
         low, high, weights = table.tensor_split([BANDS, -1], -1)
