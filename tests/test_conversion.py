@@ -267,6 +267,13 @@ def test_knn_finds_what_scipy_does():
     assert relative_error(target.match(source.keys).mel, wanted) < 1e-5
 
 
+def test_among_equal_frames_those_at_the_wanted_pitch_are_matched():
+    contour = torch.stack([torch.linspace(0, 3, 80), torch.ones(80)], -1)
+    target = Speech(torch.randn(2, 8).repeat(20, 1), torch.randn(40, 128), contour)
+    places = target.match(target.keys[:1], contour[40:42]).places[0].tolist()
+    assert {18, 20, 22} < set(places) < {16, 18, 20, 22, 24}
+
+
 def test_transport_is_the_monge_map(monkeypatch):
     monkeypatch.setattr(transport, "_SHRINKAGE", 0)
     start, end = (torch.randn(8, 50).cov() for _ in range(2))

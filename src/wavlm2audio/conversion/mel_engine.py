@@ -124,7 +124,7 @@ class _Speaker:
             given = source.keys, source.mel - source.mean_mel, contour
             mel: Tensor = self.model.attention(*(x[None] for x in given), target.memory)[0]
             return mel
-        matches = target.speech.match(source.keys)
+        matches = target.speech.match(source.keys, contour)
         if self.method == "linear":
             return linear.convert(source, target.speech, matches)
         draft = knn.convert(source, target.speech, matches, self.model.config.half_trusted)

@@ -14,6 +14,7 @@ from wavlm2audio.dsp.padding import valid
 
 _SYLLABLE_FRAMES = 11
 _NEIGHBOURS = 4
+_PITCH_COST = 0.4  # For each octave.
 
 
 class Matches(NamedTuple):
@@ -22,6 +23,14 @@ class Matches(NamedTuple):
     mel: Tensor
     closeness: Tensor  # (..., frames, 1): the cosine.
     places: Tensor
+
+
+def _pitch_costs(wanted: Tensor, offered: Tensor) -> Tensor:
+    """Between the frames of two contours, in units of cosine."""
+    rows, columns = (torch.unflatten(x, 1, (-1, 2)).mean(2) for x in (wanted, offered))
+    octaves, voicing = (rows[..., None, i] - columns[:, None, :, i] for i in range(2))
+    both_voiced = rows[..., None, 1] * columns[:, None, :, 1]
+    return _PITCH_COST * (octaves.abs().clamp(max=0.7) * both_voiced + voicing.abs() / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +47,15 @@ class Reference:
     def valid(self) -> Tensor | None:
         return None if self.frames is None else valid(self.frames, self.keys.shape[1])
 
-    def match(self, queries: Tensor) -> Matches:
+    def match(self, queries: Tensor, contour: Tensor | None = None) -> Matches:
+        """With the wanted contour, frames near its pitch and voicing are preferred."""
         cosines = queries.to(self.keys.dtype) @ self.keys.mT
         if self.valid is not None:
             cosines = cosines.masked_fill(~self.valid[:, None], -1)
-        cosines, places = cosines.topk(min(_NEIGHBOURS, self.keys.shape[1]))
-        return Matches(self.nearest(self.mel, places), cosines.float().mean(-1, True), places)
+        scores = cosines if contour is None else cosines - _pitch_costs(contour, self.contour)
+        places = scores.topk(min(_NEIGHBOURS, self.keys.shape[1])).indices
+        closeness = cosines.gather(-1, places).float().mean(-1, True)
+        return Matches(self.nearest(self.mel, places), closeness, places)
 
     @staticmethod
     def nearest(values: Tensor, places: Tensor) -> Tensor:
@@ -97,8 +109,9 @@ class Speech:
         mean = self.mean_mel[None, None]
         return Reference(self.keys[None], self.mel[None], self.contour[None], mean)
 
-    def match(self, queries: Tensor) -> Matches:
-        return Matches(*(part[0] for part in self.reference.match(queries[None])))
+    def match(self, queries: Tensor, contour: Tensor | None = None) -> Matches:
+        found = self.reference.match(queries[None], None if contour is None else contour[None])
+        return Matches(*(part[0] for part in found))
 
     @cached_property
     def pitch(self) -> tuple[Tensor, Tensor]:
