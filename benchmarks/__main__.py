@@ -38,7 +38,6 @@ parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of: {', 
 names = parser.parse_args().parts
 if names == list(PARTS):
     needs = dict.fromkeys(["conversion", "methods", "edits"], "WAVLM2AUDIO_VOICES")
-    needs |= dict.fromkeys(["live", "live_hour", "devices"], "WAVLM2AUDIO_LIVE")
     needs |= {"hard": "WAVLM2AUDIO_CLIPS", "wideband": "WAVLM2AUDIO_WIDEBAND"}
     names = [name for name in names if name not in needs or needs[name] in os.environ]
 if unknown := set(names) - set(PARTS):

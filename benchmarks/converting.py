@@ -22,13 +22,13 @@ _MEASURES = "nearer_target", "target_similarity", "cer", "f0_corr", "dnsmos"
 _HELD_SECONDS = 15
 _CLIPS = 3
 
-System = tuple[str, int]  # A method or a vocoder, and the seconds of reference.
+System = tuple[str, int]  # A method, `live` or a vocoder, and the seconds of reference.
 Row = tuple[tuple[str, ...], dict[str, float | None]]
 
 
 @cache
-def _converter(name: str) -> Converter:
-    return Converter.load(name)
+def _converter(name: str, precision: str = "auto") -> Converter:
+    return Converter.load(name, precision=precision)
 
 
 @cache
@@ -53,6 +53,9 @@ def _sources(folder: Path) -> list[Path]:
 
 
 def _converted(samples: Samples, voice: Voice, name: str) -> Samples:
+    if name == "live":
+        live = _converter("converter", "float32").live(voice)
+        return np.concatenate([live.push(samples), live.flush()])
     if name == "latent":
         return _converter(name).convert(samples, RATE, voice)
     return _converter("converter").convert(samples, RATE, voice, method=name)
@@ -126,7 +129,7 @@ def _table(title: str, systems: Sequence[System]) -> None:
 
 
 def conversion(_: Path) -> None:
-    _table("Conversion", [("auto", 60), ("auto", 8)])
+    _table("Conversion", [("auto", 60), ("auto", 8), ("live", 60)])
 
 
 def methods(_: Path) -> None:

@@ -1,9 +1,5 @@
-"""Live conversion: the time of each block, an hour of them, and the delay between two devices.
+"""Live conversion: the time of each block, an hour of them, and the delay between two devices."""
 
-WAVLM2AUDIO_LIVE names a converter that can run live.
-"""
-
-import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +17,7 @@ _REFERENCE_SECONDS = 60
 
 def _minutes(precision: str, minutes: int) -> Iterator[list[object]]:
     """A row for the first minute, and one for the last."""
-    converter = Converter.load(os.environ["WAVLM2AUDIO_LIVE"], device="cpu", precision=precision)
+    converter = Converter.load(device="cpu", precision=precision)
     live = converter.live((common.speech(_REFERENCE_SECONDS, 3), RATE))
     blocks, held = common.speech(60).reshape(-1, BLOCK), 0
     for minute in range(1, minutes + 1):
@@ -52,7 +48,6 @@ def devices(scratch: Path) -> None:
     """It needs a running PulseAudio server."""
     audio.write(clip := scratch / "clip.wav", common.speech(6))
     audio.write(voice := scratch / "voice.wav", common.speech(_REFERENCE_SECONDS, 3))
-    options = "--to", voice, "--model", os.environ["WAVLM2AUDIO_LIVE"]
-    played, heard, said = loopback.through_live(clip, scratch, *options)
+    played, heard, said = loopback.through_live(clip, scratch, "--to", voice)
     row = [1000 * loopback.lag(played, heard), said.strip().splitlines()[-1]]
     common.table("From one PulseAudio sink to another", ["Delay (ms)", "The command said"], [row])

@@ -46,38 +46,24 @@ def deep_voice(converter, deep):
     return converter.voice((deep, RATE))
 
 
-def briefly_trained(recipe, data, folder, **settings):
-    changes = {"validation_clips": 1, "reuse": 1000} | settings
-    succeed(
-        "train",
-        recipe,
-        "--data",
-        data,
-        "-o",
-        folder,
-        *(f"--set={k}={v}" for k, v in changes.items()),
-    )
-    return folder
-
-
 @pytest.fixture(scope="session")
 def pitched_model(tmp_path_factory, corpus):
     """The bundled latent, with a pitch input."""
-    return briefly_trained(
-        "latent-long", corpus, tmp_path_factory.mktemp("pitched"), steps=2, batch_size=2
+    folder, settings = tmp_path_factory.mktemp("pitched"), ["--set", "validation_clips=1"]
+    succeed(
+        "train",
+        "latent-long",
+        "--data",
+        corpus,
+        "-o",
+        folder,
+        "--steps",
+        2,
+        "--batch-size",
+        2,
+        *settings,
     )
-
-
-@pytest.fixture(scope="session")
-def attention_model(tmp_path_factory, speech):
-    """A small converter that can run live. It knows only the demo clip."""
-    folder = tmp_path_factory.mktemp("attention")
-    for speaker, speed in enumerate((0.7, 0.8, 0.9, 1)):
-        audio.write(folder / f"data/{speaker}/a.wav", resample(speech, RATE * speed))
-    sizes = "{width: 48, blocks: 1, flow_blocks: 1, attention_blocks: 1}"
-    settings = {"steps": 80, "batch_size": 6, "crop_frames": 24, "reference_frames": 64}
-    settings |= {"converter": sizes, "ramp_steps": 3, "learning_rate": 0.02, "augmented": 0}
-    return briefly_trained("converter", folder / "data", folder / "run", **settings)
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -25,7 +25,7 @@ from wavlm2audio.evaluation import pitch, pretrained
 from wavlm2audio.generators import source_filter
 from wavlm2audio.storage import models
 
-METHODS = ["knn", "linear", "flow"]
+METHODS = ["attention", "knn", "linear", "flow"]
 
 
 @pytest.mark.parametrize("method", METHODS)

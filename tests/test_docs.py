@@ -26,10 +26,9 @@ def test_python_examples_run(page, speech, tmp_path, monkeypatch, request):
     audio.write("speech.wav", speech)
     if page.name == "export.md":
         Path("onnx").symlink_to(request.getfixturevalue("exported"))
-    for name, model in (("pitched", "pitched_model"), ("attentive", "attention_model")):
-        if f'"runs/{name}"' in page.read_text():
-            Path("runs").mkdir()
-            Path("runs", name).symlink_to(request.getfixturevalue(model))
+    if page.name == "features.md":
+        Path("runs").mkdir()
+        Path("runs/pitched").symlink_to(request.getfixturevalue("pitched_model"))
     exec("\n".join(blocks(page, "python")), {})
 
 

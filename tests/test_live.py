@@ -6,15 +6,16 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from support import COMMAND, RATE, decibels, fail, median_pitch, relative_error, tiny_encoder
+from support import COMMAND, RATE, decibels, fail, median_pitch, relative_error, stoi, tiny_encoder
 
 from benchmarks import loopback
-from wavlm2audio import Converter, audio, demo_clip
+from wavlm2audio import audio, demo_clip
 from wavlm2audio.conversion import attention, space
 from wavlm2audio.conversion.live_output import MARGIN, Synthesiser
 from wavlm2audio.conversion.speaker import Speech
 from wavlm2audio.dsp.waveform import to_pcm
 from wavlm2audio.encoders import causal
+from wavlm2audio.evaluation import pretrained
 from wavlm2audio.generators.source_filter import SourceFilter
 from wavlm2audio.inference.relay import Relay
 from wavlm2audio.nn.history import History
@@ -23,16 +24,6 @@ from wavlm2audio.storage.encoders import EncoderSource
 
 def streamed(live, samples, cuts=()):
     return np.concatenate([*map(live.push, np.split(samples, cuts)), live.flush()])
-
-
-@pytest.fixture(scope="module")
-def converter(attention_model):
-    return Converter.load(attention_model, device="cpu")
-
-
-@pytest.fixture(scope="module")
-def deep_voice(converter, deep):
-    return converter.voice((deep, RATE))
 
 
 @pytest.fixture(scope="module")
@@ -46,16 +37,15 @@ def saved(deep_voice, tmp_path_factory):
     return path
 
 
-def test_it_has_the_inputs_timing_and_the_targets_pitch(converter, speech, deep, deep_voice, whole):
-    for made in (whole, converter.convert(speech, RATE, deep_voice, method="attention")):
-        assert len(made) == len(speech)
-        assert abs(loopback.lag(speech, made)) < 0.03
-        assert decibels(made) == pytest.approx(decibels(speech), abs=1.5)
-        assert median_pitch(made) == pytest.approx(median_pitch(deep), rel=0.08)
-
-
-def test_a_converter_without_attention_says_that_it_cannot(saved):
-    assert "cannot run live" in fail("live", "--raw", "--to", saved)
+def test_it_is_near_offline_conversion(converter, speech, deep, deep_voice, whole):
+    offline = converter.convert(speech, RATE, deep_voice)
+    assert len(whole) == len(speech)
+    assert stoi(offline, whole) > 0.75
+    assert abs(loopback.lag(speech, whole)) < 0.015
+    assert decibels(whole) == pytest.approx(decibels(speech), abs=1.5)
+    assert median_pitch(whole) == pytest.approx(median_pitch(deep), rel=0.08)
+    own, source, target = (pretrained.voice_print([x]) for x in (whole, speech, deep))
+    assert own @ target > own @ source
 
 
 @pytest.mark.parametrize("rate", [None, 44_100])
@@ -78,7 +68,7 @@ def test_pauses_stay_quiet_and_levels_are_followed(converter, speech, deep_voice
     said = speech[: 2 * RATE]
     made = streamed(converter.live(deep_voice), np.concatenate([pause, said, pause, said / 10]))
     before, loud, between, quiet = np.split(made, [RATE, 3 * RATE, 4 * RATE])
-    assert max(before[:-800].std(), between[1600:-800].std()) <= 3.5 * hiss + 1e-5
+    assert max(before[:-800].std(), between[1600:-800].std()) <= 2 * hiss + 1e-5
     assert decibels(loud) - decibels(quiet) == pytest.approx(20, abs=2)
 
 
@@ -121,9 +111,9 @@ def test_the_streamed_networks_are_the_whole_ones():
     assert abs(loopback.lag(wanted[0, 6400:-late].numpy(), made[0, 6400 + late :].numpy())) < 0.003
 
 
-def test_raw_pcm_goes_through_pipes(speech, saved, converter, attention_model):
+def test_raw_pcm_goes_through_pipes(speech, saved, converter):
     said = to_pcm(speech[:RATE])
-    command = [*COMMAND, "live", "--raw", "--to", saved, "--model", attention_model]
+    command = [*COMMAND, "live", "--raw", "--to", saved]
     piped = subprocess.run(command, input=said.tobytes(), capture_output=True, check=True).stdout
     wanted = streamed(converter.live(saved), said)
     assert relative_error(np.frombuffer(piped, "<i2") / 32768, wanted) < 0.01
@@ -150,12 +140,12 @@ def test_a_slow_machine_drops_speech_and_not_time():
     assert run(200, 3)[RATE:].all()
 
 
-def test_from_a_microphone_to_a_speaker(saved, deep, attention_model, tmp_path):
+def test_from_a_microphone_to_a_speaker(saved, deep, tmp_path):
     if not shutil.which("pactl") or subprocess.run(["pactl", "info"], check=False).returncode:
         pytest.skip("No PulseAudio server is running")
     audio.write(clip := tmp_path / "clip.wav", audio.read(demo_clip()))
     # A busy machine drops blocks, so nothing here depends on their timing.
-    options = "--to", saved, "--model", attention_model, "--latency", 1
+    options = "--to", saved, "--latency", 1
     played, heard, said = loopback.through_live(clip, tmp_path, *options)
     assert "Stopped" in said
     assert decibels(heard) > decibels(played) - 10

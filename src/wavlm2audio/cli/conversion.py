@@ -125,8 +125,8 @@ def convert(
 
 
 @app.command(
-    epilog="Examples:\n\nwavlm2audio live --model runs/mine --to marie.voice\n\n"
-    "wavlm2audio live --model runs/mine --to marie.voice --raw < speech.pcm > converted.pcm"
+    epilog="Examples:\n\nwavlm2audio live --to marie.voice\n\n"
+    "wavlm2audio live --to marie.voice --raw < speech.pcm > converted.pcm"
 )
 def live(
     to: To = None,

@@ -20,6 +20,8 @@ from wavlm2audio.nn.layers import Linear, Norm
 
 AHEAD = 2  # Frames.
 _HEADS = 4
+_MOST_COPIED = 0.55  # More is nearer the voice, and less clear.
+_FAR, _NEAR = 0.22, 0.5  # Cosines. Under the first, the reference lacks the phoneme.
 
 
 def _by_head(x: Tensor) -> Tensor:
@@ -38,7 +40,8 @@ class Memory(NamedTuple):
         kept = slice(None, None, -(-old.keys.shape[1] // frames))
         keys, mel = (x[:, kept].contiguous() for x in (old.keys, old.mel))
         pairs = [(k[:, :, kept].contiguous(), v[:, :, kept].contiguous()) for k, v in self.pairs]
-        return Memory(replace(old, keys=keys, mel=mel), pairs)
+        contour = torch.unflatten(old.contour, 1, (-1, 2))[:, kept].flatten(1, 2)
+        return Memory(replace(old, keys=keys, mel=mel, contour=contour), pairs)
 
 
 class _Layer(nn.Module):
@@ -103,3 +106,19 @@ class ReferenceAttention(nn.Module):
             x = layer(x, pair, reference.valid, history)
         mel: Tensor = self.exit(self.norm(x)).float() + reference.mean_mel
         return mel
+
+    def convert(
+        self,
+        keys: Tensor,
+        centred_mel: Tensor,
+        contour: Tensor,
+        memory: Memory,
+        history: History | None = None,
+    ) -> Tensor:
+        """Its prediction, with some of the nearest frames' detail where they are near."""
+        matches = memory.reference.match(keys, contour)
+        share = _MOST_COPIED * ((matches.closeness - _FAR) / (_NEAR - _FAR)).clamp(0, 1)
+        copied = torch.cat([matches.mel, share], -1)
+        copied = copied if history is None else history.delayed(self, copied, AHEAD)
+        mel = self.forward(keys, centred_mel, contour, memory, history)
+        return mel.lerp(copied[..., :-1], copied[..., -1:])

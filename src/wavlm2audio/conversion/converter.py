@@ -149,9 +149,7 @@ class Converter:
         if unknown := options.keys() - LiveOptions.__annotations__.keys():
             raise InputError(f"Live conversion has no {', '.join(unknown)}.")
         if not (isinstance(self.engine, MelEngine) and self.engine.model.attention):
-            raise InputError(
-                f"{NO_ATTENTION} It cannot run live, so train one and give it as the model."
-            )
+            raise InputError(f"{NO_ATTENTION} It cannot run live.")
         return Live(self.engine, *self._mix(to, blend, Controls(**options)), rate)
 
     def _mix(

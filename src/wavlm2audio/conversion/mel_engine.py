@@ -14,7 +14,7 @@ from wavlm2audio.conversion.controls import Controls, mixed
 from wavlm2audio.conversion.model import ConverterModel
 from wavlm2audio.conversion.session import Engine, Speak, at_places, output_overlap
 from wavlm2audio.conversion.speaker import Speech
-from wavlm2audio.conversion.transport import Gaussian
+from wavlm2audio.conversion.transport import Gaussian, transport
 from wavlm2audio.conversion.voice import HOP, Voice
 from wavlm2audio.dsp import loudness, pulses
 from wavlm2audio.dsp.waveform import STEP, Samples
@@ -120,11 +120,12 @@ class _Speaker:
         return decoder.render(shape)[0]
 
     def _mel(self, source: Speech, contour: Tensor, target: Target) -> Tensor:
-        if self.method == "attention" and self.model.attention:
-            given = source.keys, source.mel - source.mean_mel, contour
-            mel: Tensor = self.model.attention(*(x[None] for x in given), target.memory)[0]
-            return mel
-        matches = target.speech.match(source.keys, contour)
+        if self.method == "attention" and self.model.attention and target.memory:
+            given = source.keys[None], (source.mel - source.mean_mel)[None], contour[None]
+            mel = self.model.attention.convert(*given, target.memory)[0]
+            return transport(mel, source.weights, target.speech.gaussian)
+        # A model that predicts its pitch has set its trust by content alone.
+        matches = target.speech.match(source.keys, None if self.model.reader else contour)
         if self.method == "linear":
             return linear.convert(source, target.speech, matches)
         draft = knn.convert(source, target.speech, matches, self.model.config.half_trusted)

@@ -21,7 +21,6 @@ from wavlm2audio.web.local import local_app
 from wavlm2audio.web.studio import MAX_MEGABYTES, MAX_MINUTES, Result, Studio
 
 _KEPT_MINUTES = 15
-_METHODS = [name for name in get_args(Method) if name != "attention"]  # The bundled one has none.
 _INTRODUCTION = f"""# wavlm2audio
 Up to {MAX_MEGABYTES} MB and {MAX_MINUTES} minutes a file. Nothing leaves this machine. Uploads and
 results are removed after {_KEPT_MINUTES} minutes, and when the app stops."""
@@ -132,7 +131,7 @@ def _page(studio: Studio, folder: Path) -> gr.Blocks:
             with gr.Row():
                 inputs: list[Any] = [_recording("Speech"), _recording("Wanted voice")]
             with gr.Row():
-                inputs.append(gr.Radio(_METHODS, value="auto", label="Method"))
+                inputs.append(gr.Radio(list(get_args(Method)), value="auto", label="Method"))
                 inputs.append(gr.Slider(0, 1, 1, step=0.05, label="Strength"))
             on_click("Convert voice", convert, inputs, ["Original", "Converted"])
     return page
