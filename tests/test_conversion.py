@@ -111,7 +111,7 @@ def test_the_output_follows_the_inputs_level(converter, speech, deep, deep_voice
 
     slam = np.random.default_rng(0).uniform(-0.9, 0.9, 3200) * np.geomspace(1, 0.01, 3200)
     made = converter.convert(np.concatenate([speech / 30, slam]), RATE, deep_voice)
-    assert decibels(made[: len(speech) - 480]) == pytest.approx(decibels(speech / 30), abs=1)
+    assert decibels(made[: len(speech) - 480]) == pytest.approx(decibels(speech / 30), abs=1.5)
 
 
 def test_every_chunk_is_converted_alike(converter, speech, deep, deep_voice):

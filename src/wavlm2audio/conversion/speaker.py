@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from wavlm2audio.conversion import space
 from wavlm2audio.conversion.transport import Gaussian
 from wavlm2audio.dsp.padding import valid
 
 _SYLLABLE_FRAMES = 11
+_SPOKEN_DB = 35
 _NEIGHBOURS = 4
 _PITCH_COST = 0.4  # For each octave.
 
@@ -116,6 +118,9 @@ class Speech:
     @cached_property
     def pitch(self) -> tuple[Tensor, Tensor]:
         octaves, voicing = self.contour.unbind(-1)
+        # Mains hum has a pitch too, and fills the pauses of many recordings.
+        levels = space.vowel_decibels(self.mel)
+        voicing = voicing * (levels > levels.max() - _SPOKEN_DB)
         return pitch_range(octaves[voicing >= 0.8 * voicing.max()])
 
 
