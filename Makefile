@@ -28,5 +28,6 @@ $(BIN)/python:
 	@touch $@
 
 .venv/dev-installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install $(INSTALL_OPTIONS) $(TORCH) --editable ".[dev]"
+	$(BIN)/python -m pip install $(TORCH) uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python $(TORCH) --editable ".[dev]"
 	@touch $@
