@@ -92,33 +92,27 @@ class ReferenceAttention(nn.Module):
         contour: Tensor,
         memory: Memory,
         history: History | None = None,
+        *,
+        copying: bool = False,
     ) -> Tensor:
         """To (batch, frames, SIZE). Of the source's mel frames, it reads only their level.
 
-        With a history, the result is AHEAD frames late.
+        With a history, the result is AHEAD frames late. `copying` blends in the nearest frames
+        where they are near, which training leaves out.
         """
         reference = memory.reference
-        matched = reference.match(keys).mel - reference.mean_mel
+        cosines = reference.cosines(keys)
+        matched = reference.best(cosines).mel - reference.mean_mel
         levels = torch.unflatten(centred_mel, -1, (2, space.BANDS)).mean(-1)
         given = torch.cat([matched, reference.mean_mel.expand_as(matched), levels], -1)
         x = self.early(self._embedded(keys, contour) + self.given(given), None, history)
         for layer, pair in zip(self.layers, memory.pairs, strict=True):
             x = layer(x, pair, reference.valid, history)
         mel: Tensor = self.exit(self.norm(x)).float() + reference.mean_mel
-        return mel
-
-    def convert(
-        self,
-        keys: Tensor,
-        centred_mel: Tensor,
-        contour: Tensor,
-        memory: Memory,
-        history: History | None = None,
-    ) -> Tensor:
-        """Its prediction, with some of the nearest frames' detail where they are near."""
-        matches = memory.reference.match(keys, contour)
+        if not copying:
+            return mel
+        matches = reference.best(cosines, contour)
         share = _MOST_COPIED * ((matches.closeness - _FAR) / (_NEAR - _FAR)).clamp(0, 1)
         copied = torch.cat([matches.mel, share], -1)
         copied = copied if history is None else history.delayed(self, copied, AHEAD)
-        mel = self.forward(keys, centred_mel, contour, memory, history)
         return mel.lerp(copied[..., :-1], copied[..., -1:])

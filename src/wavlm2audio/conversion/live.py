@@ -136,11 +136,10 @@ class _Stream:
         keys = functional.normalize(content - self.mean_content.value, dim=-1)[None]
         given = keys, (mel - self.mean_mel.value)[None], contour
         said = [
-            (self.model.attention.convert(*given, memory, history), weight)
+            (self.model.attention(*given, memory, history, copying=True), weight)
             for (_, weight), memory, history in zip(
                 self.mix, self.memories, self.histories, strict=True
             )
-            if memory
         ]
         return (
             mixed(self.history.delayed("mel", mel[None], attention.AHEAD), said),

@@ -120,9 +120,9 @@ class _Speaker:
         return decoder.render(shape)[0]
 
     def _mel(self, source: Speech, contour: Tensor, target: Target) -> Tensor:
-        if self.method == "attention" and self.model.attention and target.memory:
+        if self.method == "attention" and self.model.attention:
             given = source.keys[None], (source.mel - source.mean_mel)[None], contour[None]
-            mel = self.model.attention.convert(*given, target.memory)[0]
+            mel = self.model.attention(*given, target.memory, copying=True)[0]
             return transport(mel, source.weights, target.speech.gaussian)
         # A model that predicts its pitch has set its trust by content alone.
         matches = target.speech.match(source.keys, None if self.model.reader else contour)

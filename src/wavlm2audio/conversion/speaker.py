@@ -49,11 +49,15 @@ class Reference:
     def valid(self) -> Tensor | None:
         return None if self.frames is None else valid(self.frames, self.keys.shape[1])
 
-    def match(self, queries: Tensor, contour: Tensor | None = None) -> Matches:
-        """With the wanted contour, frames near its pitch and voicing are preferred."""
+    def cosines(self, queries: Tensor) -> Tensor:
         cosines = queries.to(self.keys.dtype) @ self.keys.mT
-        if self.valid is not None:
-            cosines = cosines.masked_fill(~self.valid[:, None], -1)
+        return cosines if self.valid is None else cosines.masked_fill(~self.valid[:, None], -1)
+
+    def match(self, queries: Tensor, contour: Tensor | None = None) -> Matches:
+        return self.best(self.cosines(queries), contour)
+
+    def best(self, cosines: Tensor, contour: Tensor | None = None) -> Matches:
+        """With the wanted contour, frames near its pitch and voicing are preferred."""
         scores = cosines if contour is None else cosines - _pitch_costs(contour, self.contour)
         places = scores.topk(min(_NEIGHBOURS, self.keys.shape[1])).indices
         closeness = cosines.gather(-1, places).float().mean(-1, True)
