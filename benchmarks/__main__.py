@@ -6,7 +6,17 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import converting, hard, interfaces, live, production, tools, vocoding, wideband
+from benchmarks import (
+    converting,
+    fitting,
+    hard,
+    interfaces,
+    live,
+    production,
+    tools,
+    vocoding,
+    wideband,
+)
 from wavlm2audio.inference.runtime import Runtime
 
 PARTS = {
@@ -27,6 +37,10 @@ PARTS = {
         production.pipes,
         production.torchrun,
         hard.hard,
+        fitting.fit_layers,
+        fitting.fit_mel,
+        fitting.fit_whisper,
+        fitting.fit_units,
         tools.clean,
         tools.evaluate,
         tools.feeding,
@@ -39,6 +53,7 @@ names = parser.parse_args().parts
 if names == list(PARTS):
     needs = dict.fromkeys(["conversion", "methods", "edits"], "WAVLM2AUDIO_VOICES")
     needs |= {"hard": "WAVLM2AUDIO_CLIPS", "wideband": "WAVLM2AUDIO_WIDEBAND"}
+    needs |= {name: "WAVLM2AUDIO_TEST_DATA" for name in PARTS if name.startswith("fit_")}
     names = [name for name in names if name not in needs or needs[name] in os.environ]
 if unknown := set(names) - set(PARTS):
     parser.error(f"choose from {', '.join(PARTS)}, not {', '.join(unknown)}")

@@ -72,7 +72,9 @@ def _from(speaker: Path, others: Sequence[Path], systems: Sequence[System]) -> I
         for target in others:
             source.options = Options(_MEASURES, language=language, target=_split(target)[0])
             for name, seconds in systems:
-                values = score(source, _converted(source.samples, _voice(target, seconds), name))[1]
+                values = score(source, _converted(source.samples, _voice(target, seconds), name))[
+                    1
+                ].values
                 yield (language, f"{seconds} s", name), values | _characters(source)
 
 
@@ -91,7 +93,7 @@ def _edits(speaker: Path, _: Sequence[Path]) -> Iterator[Row]:
             result = Signal(each, options, source)
             before, after = (np.median(x.pitch.hertz[x.pitch.voiced]) for x in (source, result))
             values = {
-                "cer": MEASURES["cer"].score(source, result),
+                "cer": MEASURES["cer"].score(source, result)[0],
                 "semitones": 12 * np.log2(after / before),
                 "milliseconds": 1000 * abs(len(each) - len(samples) / speed) / RATE,
             }

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from wavlm2audio.conversion.converter import Converter, convert
     from wavlm2audio.evaluation.scoring import evaluate
     from wavlm2audio.features import Features
+    from wavlm2audio.layers import Layers
     from wavlm2audio.vocoder import Vocoder
 
 __version__ = "0.1.0"
@@ -17,6 +18,7 @@ __all__ = [
     "Converter",
     "Features",
     "InputError",
+    "Layers",
     "Vocoder",
     "__version__",
     "convert",
@@ -29,6 +31,7 @@ _MODULES = {
     "Converter": "conversion.converter",
     "convert": "conversion.converter",
     "Features": "features",
+    "Layers": "layers",
     "Vocoder": "vocoder",
     "evaluate": "evaluation.scoring",
 }

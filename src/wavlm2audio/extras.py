@@ -11,6 +11,8 @@ _MODULES = {
     "clean": ("jinja2", "matplotlib", "joblib", "fastapi", "uvicorn"),
     "evaluate": ("pesq", "pystoi", "pyworld", "jinja2", "matplotlib", "torchcrepe", "resemblyzer"),
     "web": ("gradio", "pystoi", "matplotlib", "torchcrepe", "speechmos"),
+    "encoders": ("transformers",),
+    "parquet": ("pyarrow",),
     "export": ("onnx", "onnxscript"),
 }
 

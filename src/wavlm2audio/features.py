@@ -17,6 +17,13 @@ from wavlm2audio.storage.feature_files import Values
 from wavlm2audio.storage.writing import atomic
 
 
+def _as_values(array: NDArray[Any]) -> Any:
+    """Units stay integers, with an axis for their codebooks."""
+    if array.dtype.kind in "iu":
+        return array.astype(np.int64).reshape(len(array), *array.shape[1:] or [1])
+    return array.astype(np.float32)
+
+
 @dataclass(eq=False)
 class Features:
     """Index it to cut or stretch it, and its loudness and pitch follow their frames."""
@@ -67,7 +74,7 @@ class Features:
 
     def with_values(self, values: Any) -> "Features":
         """Edited or predicted values for the same frames."""
-        return replace(self, values=to_numpy(values).astype(np.float32), samples=None)
+        return replace(self, values=_as_values(to_numpy(values)), samples=None)
 
     def save(self, path: Path | str) -> None:
         """Writes a bare array if the name ends in .npy, and a feature file otherwise."""
@@ -77,11 +84,11 @@ class Features:
     @classmethod
     def load(cls, path: Path | str) -> "Features":
         if feature_files.is_bare(path := Path(path)):
-            values = np.array(feature_files.map_array(path), np.float32)
+            values = _as_values(np.array(feature_files.map_array(path)))
             return cls(values, np.full(values.shape[:1], REFERENCE, np.float32), None)
         file = feature_files.FeatureFile(path)
-        values, loudness, pitch = file.read(slice(None))
-        return cls(values, loudness, file.origin, file.samples, pitch)
+        values, loudness, _ = file.read(slice(None))
+        return cls(values, loudness, file.origin, file.samples, file.pitch)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Features"]) -> "Features":
@@ -89,7 +96,9 @@ class Features:
         if not parts:
             raise InputError("There are no features to join.")
         origins = (part.origin for part in parts)
-        kinds = {x and (x.encoder.fingerprint, *np.round(x.weights, 2)) for x in origins}
+        kinds = {
+            x and (x.encoder.fingerprint, x.codebook, *np.round(x.weights, 2)) for x in origins
+        }
         if len(kinds) > 1 or len({part.shape[1] for part in parts}) > 1:
             raise InputError("Features from different models cannot be joined.")
         values = np.concatenate([part.values for part in parts])

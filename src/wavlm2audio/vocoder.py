@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
 
 from wavlm2audio.dsp.levels import REFERENCE
 from wavlm2audio.dsp.waveform import Samples, from_array, to_numpy
 from wavlm2audio.errors import InputError
 from wavlm2audio.features import Features
-from wavlm2audio.inference import chunks, compatibility, tuning
+from wavlm2audio.inference import bare, chunks, compatibility, tuning
 from wavlm2audio.inference.bandwidth import Widener
-from wavlm2audio.inference.chunks import Block
 from wavlm2audio.inference.pauses import with_quiet_pauses
 from wavlm2audio.inference.runtime import Runtime
 from wavlm2audio.inference.streams import Streams
@@ -79,7 +78,8 @@ class Vocoder:
     @property
     def module(self) -> VocoderModule:
         """A frozen `torch.nn.Module`. The other calls follow any change to its weights."""
-        self.load_encoder()
+        if self.config.encoder:
+            self.load_encoder()
         self._signature = self._signature or tuning.signature(self._module)
         return self._module
 
@@ -87,7 +87,7 @@ class Vocoder:
         """Happens by itself on first use: decoding needs no encoder."""
         with self._lock:
             if self._module.encoder is None:
-                encoder = encoders.load_matching(self.config.encoder, self._encoder_copy)
+                encoder = encoders.load_matching(self.config.reads, self._encoder_copy)
                 self._module.encoder = encoder.to(self.runtime.device)
                 self._current.module.encoder = self.runtime.prepared(encoder)
 
@@ -110,18 +110,20 @@ class Vocoder:
         parts = list(self.encode_stream([samples], with_pitch=with_pitch))
         return replace(Features.concatenate(parts), samples=len(samples))
 
-    def decode(self, features: Any, *, rate: int | None = None) -> Samples:
-        """Takes `Features`, a (frames, width) array, or all of the encoder's hidden states."""
+    def decode(self, features: Any, *, pitch: Any = None, rate: int | None = None) -> Samples:
+        """Takes `Features`, a (frames, width) array, or all of the encoder's hidden states.
+
+        `pitch` is in Hz every 10 ms, and replaces any that the features have.
+        """
         widener = Widener(self.sample_rate, without_input(rate))
+        pitch = getattr(features, "pitch", None) if pitch is None else pitch
         if isinstance(features, Features) and features.origin:
             compatibility.check_origin(features.origin, self.origin)
-            parts = [Frames(features.values, features.loudness, features.pitch)]
-            blocks = self._decode(
-                parts, features.samples, len(features), features.pitch is not None
-            )
+            whole = Frames(features.values, features.loudness)
+            blocks = self._decode(whole.cut, len(features), features.samples, pitch)
         else:
             array = to_numpy(features)
-            blocks = self._decode_bare(lambda: array, getattr(features, "pitch", None))
+            blocks = self._decode_bare(lambda: array, pitch)
         return np.concatenate(list(widener.stream(blocks)))
 
     def reconstruct(
@@ -147,14 +149,14 @@ class Vocoder:
         for values, loudness, pitch in self._streams().encode(counted, with_pitch=with_pitch):
             yield Features(values, loudness, origin, counted.length, pitch)
 
-    def decode_stream(self, path: Path) -> Iterator[Samples]:
-        """Like `decode`, on a feature file or a .npy array, in constant memory."""
+    def decode_stream(self, path: Path, *, pitch: Any = None) -> Iterator[Samples]:
+        """Like `decode`, on a feature file or an array's, in constant memory."""
         if feature_files.is_bare(path):
-            return self._decode_bare(lambda: feature_files.map_array(path))
+            return self._decode_bare(lambda: feature_files.map_array(path), pitch)
         file = feature_files.FeatureFile(path)
         compatibility.check_origin(file.origin, self.origin)
         return self._decode(
-            map(file.read, _slices(file.frames)), file.samples, file.frames, file.has_pitch
+            file.read, file.frames, file.samples, file.pitch if pitch is None else pitch
         )
 
     def reconstruct_stream(
@@ -191,48 +193,35 @@ class Vocoder:
         )
 
     def _decode(
-        self, parts: Iterable[Frames], samples: int | None, frames: int, has_pitch: bool
+        self, read: Callable[[slice], Frames], frames: int, samples: int | None, pitch: Any
     ) -> Iterator[Samples]:
         if not frames:
             raise InputError("The features have no frames.")
-        rates, streams = self.config.rates, self._streams()
-        if (pitched := has_pitch and self.takes_pitch) != has_pitch:
+        rates, streams, track = self.config.rates, self._streams(), None
+        if pitch is not None and not self.takes_pitch:
             log.warning("Warning: this model reads the pitch from the features, not from a track.")
-        parts = (compatibility.of_width(part, self.config.encoder) for part in parts)
+        elif pitch is not None:
+            hertz = torch.tensor(to_numpy(pitch).astype(np.float32).reshape(-1))
+            track = streams.module.fitted_pitch(hertz, frames).numpy()
+
+        def part(start: int) -> Frames:
+            stop = start + _BLOCK_FRAMES
+            found = compatibility.of_width(read(slice(start, stop)), streams.module.width)
+            return found._replace(pitch=None if track is None else track[2 * start : 2 * stop])
+
         # Another program may have cut or stretched the frames.
-        if samples is None or -(-samples // rates.input_hop) != frames:
-            return streams.decode(parts, whole=False, pitched=pitched)
-        audio = streams.decode(parts, whole=True, pitched=pitched)
-        return chunks.cut(audio, rates.output_samples(samples))
+        whole = samples is not None and -(-samples // rates.input_hop) == frames
+        parts = map(part, range(0, frames, _BLOCK_FRAMES))
+        audio = streams.decode(parts, whole=whole, pitched=track is not None)
+        return chunks.cut(audio, rates.output_samples(samples)) if whole and samples else audio
 
-    def _decode_bare(
-        self, opened: Callable[[], NDArray[Any]], pitch: Block | None = None
-    ) -> Iterator[Samples]:
-        """`opened` is called for each block, so that a mapped file's pages leave memory."""
-        encoder, weights = self.config.encoder, np.array(self.origin.weights, np.float32)
+    def _decode_bare(self, opened: bare.Opened, pitch: Any) -> Iterator[Samples]:
+        module = self._streams().module
+        array = bare.reader(opened, module)
 
-        def read(frames: slice) -> NDArray[Any]:
-            return compatibility.as_frames_or_stack(opened(), encoder)[..., frames, :]
+        def read(frames: slice) -> Frames:
+            values = array.read(frames)
+            return Frames(values, np.full(len(values), REFERENCE, np.float32))
 
-        def fused(frames: slice) -> Block:
-            if (array := read(frames)).ndim == 3:
-                array = np.einsum("l,ltw->tw", weights, array[list(encoder.layers)])
-            return array.astype(np.float32)
-
-        count = read(slice(None)).shape[-2]
-        if (stack := read(slice(None, None, -(-count // 200)))).ndim == 3:
-            compatibility.check_layers(stack)
-        sample = fused(slice(None, None, -(-count // 1000)))
-        compatibility.check_statistics(sample, self._streams().module.statistics, encoder)
-
-        def part(frames: slice) -> Frames:
-            values, steps = fused(frames), slice(2 * frames.start, 2 * frames.stop)
-            loudness = np.full(len(values), REFERENCE, np.float32)
-            return Frames(values, loudness, None if pitch is None else pitch[steps])
-
-        audio = self._decode(map(part, _slices(count)), None, count, pitch is not None)
-        return with_quiet_pauses(audio, self.sample_rate)
-
-
-def _slices(frames: int) -> Iterator[slice]:
-    return (slice(start, start + _BLOCK_FRAMES) for start in range(0, frames, _BLOCK_FRAMES))
+        audio = chunks.cut(self._decode(read, array.frames, None, pitch), array.samples)
+        return audio if module.holds_level else with_quiet_pauses(audio, self.sample_rate)

@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +12,8 @@ import typer
 
 from wavlm2audio import __version__, progress
 from wavlm2audio.cli import team as teams
-from wavlm2audio.corpus import manifest
+from wavlm2audio.corpus import manifest, toolkits
+from wavlm2audio.corpus.clips import read_clips
 from wavlm2audio.dsp.waveform import RATE, Samples
 from wavlm2audio.errors import InputError
 from wavlm2audio.storage import folders, pipes, writing
@@ -18,7 +21,7 @@ from wavlm2audio.storage.folders import Plan
 from wavlm2audio.storage.records import Records, digest
 
 if TYPE_CHECKING:
-    from wavlm2audio import Converter, Vocoder
+    from wavlm2audio import Converter, Layers, Vocoder
 
 Watch = Callable[[Iterable[Samples]], Iterable[Samples]]
 Pair = tuple[Path, Path]
@@ -39,19 +42,25 @@ def plan(
     """`chosen` is a format's name, for outputs whose own names do not give one."""
     if chosen and (suffix := "." + chosen.lower().lstrip(".")) not in writes:
         raise InputError(f"There is no format {chosen!r}. Choose from {', '.join(writes)}.")
-    tables = {
-        path: [Path(name) for name, _ in manifest.read(path)]
-        for path in inputs
-        if manifest.is_manifest(path) and path.is_file()
-    }
+    tables: dict[Path, list[tuple[Path, Path]]] = {}
+    makers: dict[Path, Callable[[], object]] = {}
+    for path in inputs:
+        if manifest.is_manifest(path) and path.is_file():
+            tables[path] = folders.listed_in(path, [Path(name) for name, _ in manifest.read(path)])
+        elif ".wav" in reads and toolkits.is_dataset(path):
+            clips = read_clips(path)
+            top = path.resolve().stem if len(inputs) > 1 else ""
+            tables[path] = [(clip.file, Path(top, clip.name)) for clip in clips]
+            makers |= {c.file: partial(c.excerpt.file, c.file) for c in clips if c.excerpt}
     writes = [suffix] if chosen else writes
-    return folders.plan(inputs, output, reads=reads, writes=writes, tables=tables)
+    found = folders.plan(inputs, output, reads=reads, writes=writes, tables=tables)
+    return replace(found, makers=makers)
 
 
 def each_file(
     plan: Plan,
     job: Job,
-    model: "Vocoder | Converter",
+    model: "Vocoder | Converter | Layers",
     verb: str,
     *settings: object,
     overwrite: bool,
@@ -88,6 +97,8 @@ def each_file(
 
     def outcome(source: Path, target: Path) -> str:
         try:
+            if make := plan.makers.get(source):
+                make()
             if not (output := opened(source, target)):
                 return "current"
             with output as scratch:
@@ -98,6 +109,9 @@ def each_file(
             named = str(source) in str(error)
             team.report(f"Error: {error}" if named else f"Error: {source}: {error}", show)
             return "failed"
+        finally:
+            if make:
+                source.unlink(missing_ok=True)
         return "done"
 
     def work(queue: str, listed: Sequence[Pair]) -> None:
@@ -108,8 +122,9 @@ def each_file(
             refresh()
 
     # A long file takes every core, in this thread, where Ctrl-C can stop it.
-    short = dict.fromkeys(pair for pair in pairs if _is_short(pair[0]))
-    with bars, team.working(digest([pairs, list(short)]), refresh, show):
+    short = dict.fromkeys(pair for pair in pairs if pair[0] in plan.makers or _is_short(pair[0]))
+    shared = [(pair[0] in plan.makers or pair[0], pair[1], pair in short) for pair in pairs]
+    with bars, team.working(digest(shared), refresh, show):
         work("long", [pair for pair in pairs if pair not in short])
         if (count := runtime.worker_count(len(short))) > 1:
             with runtime.workers(len(short)) as workers:

@@ -69,7 +69,7 @@ def review(
     clips: Annotated[int, Option(min=1, help="How many to hear from each corpus.")] = 100,
     port: Port = 8765,
 ) -> None:
-    """Listen to a sample of each cleaned corpus in the browser, and reject bad clips."""
+    """Listen to a sample of each cleaned corpus in the browser. Reject clips, or keep them."""
     extras.require("clean")
     from wavlm2audio.corpus import ledger, review
     from wavlm2audio.web import local
@@ -78,5 +78,4 @@ def review(
     if not (folder / ledger.FILE).is_file():
         raise InputError(f"{folder} was not made by wavlm2audio clean.")
     with ledger.Ledger.open(folder) as opened:
-        opened.write_tables()  # In case the last review was killed just after a verdict.
         local.serve(review_app(review.Review(opened, clips)), port)

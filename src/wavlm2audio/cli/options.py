@@ -32,7 +32,9 @@ Precision = Annotated[
     Literal["auto", "float32", "bfloat16", "float16"],
     Option(help="auto uses 16 bits where the device is faster in them.", case_sensitive=False),
 ]
-Data = Annotated[Path, Option(help="A folder of audio, or a manifest.")]
+Data = Annotated[
+    Path, Option(help="A folder of audio, a manifest, or a Kaldi, Lhotse, NeMo or hub dataset.")
+]
 Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a setting, such as losses.mel=30."),
@@ -49,3 +51,6 @@ Overwrite = Annotated[
     bool, Option("--overwrite", help="Redo everything, and replace any file in the output folder.")
 ]
 Tune = Annotated[bool, Option(help="--no-tune runs plain torch layers, which is slower.")]
+Normalize = Annotated[
+    bool, Option(help="--no-normalize feeds the encoder raw audio, as kNN-VC feeds WavLM-Large.")
+]

@@ -40,19 +40,23 @@ def _show(results: "Results", rows: list[list[str]]) -> None:
 
 
 @app.command(
-    epilog="Examples:\n\nwavlm2audio evaluate originals/ rebuilt/ --csv scores.csv\n\n"
+    epilog="Examples:\n\nwavlm2audio evaluate originals/ ours/ theirs/ --table scores.tex\n\n"
     "wavlm2audio evaluate corpus/ --split test --model fidelity --model latent --html a.html\n\n"
     "wavlm2audio evaluate sources/ converted/ --target other-clips-of-the-voice/"
 )
 def evaluate(
-    reference: Annotated[Path, Argument(help="A file, a folder or a manifest.")],
-    estimate: Annotated[Path | None, Argument(help="A file or folder to score.")] = None,
+    reference: Annotated[Path, Argument(help="A file, a folder, a manifest or a dataset.")],
+    estimates: Annotated[
+        list[Path] | None, Argument(help="A file or folder to score, for each system.")
+    ] = None,
     model: Annotated[
         list[str] | None, Option(help="Reconstruct with it first. Repeat to compare.")
     ] = None,
     measures: Measures = None,
     split: Annotated[str | None, Option(help="One split of a manifest.")] = None,
     target: Annotated[Path | None, Option(help="Score a conversion against this voice.")] = None,
+    text: Annotated[Path | None, Option(help="Real transcripts, for wer and cer.")] = None,
+    table: Annotated[Path | None, Option(help="Write the means as .md or .tex.")] = None,
     csv: Annotated[Path | None, Option(help="Write a row for each clip.")] = None,
     json: Annotated[Path | None, Option(help="Write the clips, means and settings.")] = None,
     html: Annotated[Path | None, Option(help="Write a listening page.")] = None,
@@ -70,23 +74,26 @@ def evaluate(
     extras.require("evaluate")
     from wavlm2audio import audio
     from wavlm2audio.corpus import manifest
-    from wavlm2audio.evaluation import scoring
+    from wavlm2audio.evaluation import paper_tables, scoring
     from wavlm2audio.storage import writing
 
-    reports = [path for path in (csv, json, html) if path]
-    writing.protect([reference, reference / manifest.NAME], reports)
+    reports = [path for path in (csv, json, html, table) if path]
+    writing.protect([reference, reference / manifest.NAME, text or reference], reports)
+    if table:
+        paper_tables.check_name(table)
     if len({path.resolve() for path in reports}) < len(reports):
-        raise InputError("--csv, --json and --html need a file each.")
+        raise InputError("--csv, --json, --html and --table need a file each.")
     for path in reports:
         if path.is_dir() or path.suffix.lower() in audio.SUFFIXES:
             raise InputError(f"{path} names audio or a folder. Choose another name for the report.")
     results = scoring.evaluate(
         reference,
-        estimate,
+        estimates,
         models=model or (),
         measures=measures,
         split=split,
         target=target,
+        text=text,
         html=html,
         crepe=crepe,
         whisper=whisper,
@@ -96,6 +103,8 @@ def evaluate(
         device=device,
         precision=precision,
     )
+    if table:
+        results.write_table(table)
     if csv:
         results.write_csv(csv)
     if json:

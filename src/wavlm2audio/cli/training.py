@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from wavlm2audio.cli.options import Assignments, Data, Device
+from wavlm2audio.cli.options import Assignments, Data, Device, Normalize
+from wavlm2audio.errors import InputError
 from wavlm2audio.progress import console
 
 if TYPE_CHECKING:
@@ -21,6 +22,13 @@ RecipeName = Annotated[
 ]
 Encoder = Annotated[str | None, typer.Option(help="A hub id or a folder.")]
 Layers = Annotated[str | None, typer.Option(help="3, 4-12, 2,6 or last:9.")]
+Features = Annotated[
+    str | None, typer.Option(help="A folder of .npy or .pt arrays, in place of an encoder.")
+]
+FrameRate = Annotated[
+    float | None, typer.Option(help="Of --features. By default it is worked out.")
+]
+Units = Annotated[int | None, typer.Option(help="Decode this many k-means units of the layers.")]
 Steps = Annotated[int | None, typer.Option(help="Stop after this many steps.")]
 BatchSize = Annotated[int | None, typer.Option(help="Crops for each process.")]
 Init = Annotated[str | None, typer.Option(help="A model to start from.")]
@@ -40,6 +48,20 @@ def recipe_with(source: str, assignments: list[str] | None, **options: Any) -> "
     return load_recipe(source, given | parse_overrides(assignments or []))
 
 
+def _features(
+    encoder: str | None,
+    layers: str | None,
+    features: str | None,
+    frame_rate: float | None,
+    units: int | None,
+    normalize: bool,
+) -> dict[str, Any]:
+    if features and (encoder or layers):
+        raise InputError("--features takes the place of --encoder and --layers.")
+    own = {"features": features, "frame_rate": frame_rate, "units": units}
+    return {"encoder": encoder, "layers": layers, "normalize": None if normalize else False} | own
+
+
 def _report(position: "Position", model: Path) -> None:
     if os.environ.get("RANK", "0") == "0":
         console.print(f"{model} is ready, after {position.step} steps.")
@@ -56,6 +78,10 @@ def train(
     output: Annotated[Path, typer.Option("--output", "-o", help="The run's folder.")],
     encoder: Encoder = None,
     layers: Layers = None,
+    features: Features = None,
+    frame_rate: FrameRate = None,
+    units: Units = None,
+    normalize: Normalize = True,
     steps: Steps = None,
     batch_size: BatchSize = None,
     assignments: Assignments = None,
@@ -70,8 +96,7 @@ def train(
     settings = recipe_with(
         recipe,
         assignments,
-        encoder=encoder,
-        layers=layers,
+        **_features(encoder, layers, features, frame_rate, units, normalize),
         steps=steps,
         batch_size=batch_size,
         init=init,
@@ -85,14 +110,18 @@ def train(
 
 
 @app.command(
-    epilog="Example: wavlm2audio fit --encoder microsoft/wavlm-base-plus --layers 6 "
-    "--data corpus/ -o layer6/"
+    epilog="Examples:\n\nwavlm2audio fit --encoder microsoft/wavlm-base-plus --layers 6 "
+    "--data corpus/ -o layer6/\n\nwavlm2audio fit --features mels/ --data corpus/ -o mel/"
 )
 def fit(
-    layers: Annotated[str, typer.Option(help="3, 4-12, 2,6 or last:9.")],
     data: Data,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model's folder.")],
     encoder: Encoder = None,
+    layers: Layers = None,
+    features: Features = None,
+    frame_rate: FrameRate = None,
+    units: Units = None,
+    normalize: Normalize = True,
     minutes: Annotated[float, typer.Option(help="Wall-clock time for everything.")] = 10,
     init: Annotated[
         str | None, typer.Option(help="A model to start from. By default, the nearest bundled one.")
@@ -101,11 +130,12 @@ def fit(
     device: Device = "auto",
     precision: Precision = None,
 ) -> None:
-    """Make a decoder for any encoder and layers, in minutes."""
+    """Make a decoder for any encoder's layers, or for your own features, in minutes."""
     started = time.monotonic()
-    options = {"encoder": encoder, "layers": layers, "minutes": minutes, "init": init}
-    if layers == "0":  # Its features hold the pitch themselves.
-        options["model.generator.pitch"] = False
+    if not (layers or features):
+        raise InputError("Give --layers of an encoder, or a folder of --features.")
+    options = _features(encoder, layers, features, frame_rate, units, normalize)
+    options |= {"minutes": minutes, "init": init}
     recipe = recipe_with("fit", assignments, precision=precision, **options)
     from wavlm2audio.training import fit as fitting
 

@@ -52,6 +52,8 @@ class VocoderEngine(Engine[Target]):
     def __init__(self, vocoder: Vocoder) -> None:
         if vocoder.config.rates != Rates():
             raise InputError("Only a vocoder at 16 kHz, with 50 frames a second, can convert.")
+        if vocoder.config.units or vocoder.config.arrays:
+            raise InputError("Only a vocoder with an encoder, and without units, can convert.")
         self.vocoder, self.runtime = vocoder, vocoder.runtime
 
     def fingerprint(self) -> str:
@@ -59,7 +61,7 @@ class VocoderEngine(Engine[Target]):
 
     def encode(self, speech: Samples) -> Voice:
         """Without states: many layers of them would be large, and other models read others."""
-        encoder = self.vocoder.config.encoder
+        encoder = self.vocoder.config.reads
         return Voice(speech, torch.zeros(len(encoder.layers), 0, encoder.width), encoder)
 
     def reads(self, voice: Voice) -> bool:

@@ -48,7 +48,9 @@ class Voice:
 
     def save(self, path: Path | str) -> None:
         check_name(Path(path))
-        about = json.dumps({"format": FORMAT, "encoder": self.encoder.model_dump()})
+        about = json.dumps(
+            {"format": FORMAT, "encoder": self.encoder.model_dump(exclude_defaults=True)}
+        )
         tensors = {"speech": torch.tensor(self.speech).half(), "states": self.states.contiguous()}
         with writing.atomic(Path(path)) as scratch:
             scratch.write_bytes(save(tensors, {_KEY: about}))

@@ -1,16 +1,17 @@
 """From downloaded corpora to a clean training set."""
 
 import os
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import astuple
+from dataclasses import replace
 from pathlib import Path
 
 from joblib import Parallel, delayed
 
 from wavlm2audio import audio, progress
-from wavlm2audio.corpus import layouts, matching, report, splits
+from wavlm2audio.corpus import layouts, matching, report, review, splits
 from wavlm2audio.corpus import ledger as ledgers
 from wavlm2audio.corpus.ledger import Ledger
 from wavlm2audio.corpus.manifest import Recording
@@ -20,7 +21,9 @@ from wavlm2audio.corpus.summary import Summary, summarise
 from wavlm2audio.errors import InputError
 from wavlm2audio.storage import writing
 from wavlm2audio.storage.folders import Skipped
+from wavlm2audio.storage.records import content_hash
 
+_EXCERPTS = ".excerpts"
 _PAGE = 4096
 _FEW = 64  # Fewer than this are done before workers could start.
 
@@ -45,28 +48,49 @@ def clean(
         splitting, skipped = splitting or Splitting(), Skipped()
         splits.keep_first_format(ledger, splitting)
         found = (entry for root in roots for entry in _placed(root, output, skipped))
-        settings = " ".join(repr(float(value)).removesuffix(".0") for value in astuple(thresholds))
-        replaced = matching.register(ledger, progress.track(found, "Listing"), settings)
+        replaced = matching.register(ledger, progress.track(found, "Listing"), str(thresholds))
         _clean_pending(ledger, thresholds)
+        review.follow_verdicts(ledger)
         splits.assign(ledger, splitting)
         ledger.write_tables()
-        summary = summarise(ledger, skipped, replaced)
+        with ledger.database:
+            ledger.query("DELETE FROM skipped")
+            for kind, count in skipped.items():
+                ledger.query("REPLACE INTO skipped VALUES (?, ?)", matching.storable(kind), count)
+        passed = "SELECT 1 FROM clips JOIN present USING (input) WHERE fault = ''"
+        summary = replace(
+            summarise(ledger), replaced=replaced, usable=bool(ledger.query(passed).fetchone())
+        )
         report.write(ledger, summary, thresholds)
         return summary
 
 
 def _placed(root: Path, output: Path, skipped: Skipped) -> Iterator[tuple[Recording, Path]]:
     """Each recording, with a relative path for it that cannot leave the output folder."""
-    recording = None
+    found = None
     base = (root if root.is_dir() else root.parent).parent
-    for recording in layouts.recordings(root, root.parent, skipped, output):
-        path = Path(os.path.abspath(recording.path))
-        yield (
-            recording,
-            path.relative_to(base) if base in path.parents else Path(root.stem, path.name),
-        )
-    if recording is None:
+    for found in layouts.recordings(root, root.parent, skipped, output):
+        path = Path(os.path.abspath(found.path))
+        inside = base in path.parents and not found.name
+        place = path.relative_to(base) if inside else Path(root.stem, found.name or path.name)
+        yield _with_own_file(found, output / _EXCERPTS), place
+    if found is None:
         raise InputError(f"{root} holds no audio. {skipped or ''}".strip())
+
+
+def _with_own_file(recording: Recording, folder: Path) -> Recording:
+    """The ledger knows an input by its file, so an excerpt gets one, named by its content."""
+    if not (excerpt := recording.excerpt):
+        return recording
+    try:
+        made = excerpt.file(recording.path)
+    except audio.AudioError:
+        return replace(recording, path=excerpt.source, refusal="unreadable")
+    if not (kept := folder / content_hash(made)).exists():
+        with writing.atomic(kept) as scratch:
+            shutil.copyfile(made, scratch)
+    made.unlink()
+    return replace(recording, path=kept)
 
 
 def _clean_one(

@@ -2,12 +2,18 @@
 
 import hashlib
 import logging
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from wavlm2audio import audio
 from wavlm2audio.corpus import layouts, manifest
+from wavlm2audio.corpus.excerpts import Excerpt
+from wavlm2audio.dsp.waveform import RATE, Samples
 from wavlm2audio.errors import InputError
 from wavlm2audio.storage import folders
 
@@ -16,16 +22,37 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    root: Path
-    name: str  # Relative to the root, so that it outlives a move.
+    file: Path  # An excerpt's is written when `path` is asked for.
+    name: str  # Relative to the corpus, so that it outlives a move.
     speaker: str
     split: str = ""
     seconds: float | None = None
     refusal: str = ""
+    text: str = ""
+    identifier: str = ""
+    excerpt: Excerpt | None = None
+
+    @classmethod
+    def of(cls, found: manifest.Recording, name: str) -> "Clip":
+        shared = "speaker", "split", "seconds", "refusal", "text", "identifier", "excerpt"
+        return cls(found.path, name, **{key: getattr(found, key) for key in shared})
 
     @property
     def path(self) -> Path:
-        return self.root / self.name
+        return self.excerpt.file(self.file) if self.excerpt else self.file
+
+    @property
+    def source(self) -> Path:
+        """The user's file that holds it."""
+        return self.excerpt.source if self.excerpt else self.file
+
+    def duration(self) -> float:
+        return self.seconds if self.seconds and self.source.is_file() else audio.duration(self.path)
+
+    def read(self, start: float = 0, seconds: float | None = None, rate: int = RATE) -> Samples:
+        if self.excerpt:
+            return self.excerpt.read(self.file, start, seconds, rate)
+        return np.concatenate(list(audio.stream(self.file, start, seconds, rate=rate)))
 
 
 def table_of(data: Path) -> Path | None:
@@ -35,25 +62,26 @@ def table_of(data: Path) -> Path | None:
 
 def read_clips(data: Path) -> list[Clip]:
     """From a table, a folder that has manifest.tsv, or any layout that `clean` reads."""
+    skipped = folders.Skipped()
     if table := table_of(data):
-        rows = sorted(dict(manifest.read(table)).items())
-        clips = [Clip(table.parent, name, r.speaker, r.split, r.seconds) for name, r in rows]
+        clips = [Clip.of(found, name) for name, found in sorted(dict(manifest.read(table)).items())]
     else:
-        root, skipped = data if data.is_dir() else data.parent, folders.Skipped()
-        found: dict[Path, manifest.Recording] = {}
+        root = data if data.is_dir() else data.parent
+        found: dict[str, manifest.Recording] = {}
         for recording in layouts.recordings(data, root, skipped):
-            found.setdefault(recording.path, recording)
+            found.setdefault(os.path.abspath(recording.path), recording)
+        top = Path(os.path.abspath(root))
         clips = [
-            Clip(root, path.relative_to(root).as_posix(), r.speaker, r.split, r.seconds, r.refusal)
+            Clip.of(r, r.name or Path(path).relative_to(top).as_posix())
             for path, r in found.items()
-            if path.is_relative_to(root) and path.is_file()
+            if r.excerpt or ((r.name or Path(path).is_relative_to(top)) and r.path.is_file())
         ]
         if absent := len(found) - len(clips):
             skipped["listed but missing"] = absent
-        if skipped:
+        if skipped and clips:
             log.info("%s: %s", data, skipped)
     if not clips:
-        raise InputError(f"{data} has no clips.")
+        raise InputError(f"{data} has no clips. {skipped or ''}".strip())
     return clips
 
 

@@ -2,18 +2,20 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 from wavlm2audio import audio
-from wavlm2audio.corpus import manifest, tables
+from wavlm2audio.corpus import manifest, tables, toolkits
 from wavlm2audio.corpus.manifest import Recording, gender_of
 from wavlm2audio.errors import InputError
 from wavlm2audio.storage import folders
 
 COMMON_VOICE, SIWIS = "common-voice", "siwis"
+_FIRST = "test", "validation", "train", ""
 # In this order, so that a clip which listeners validated is never taken as invalid.
 _COMMON_VOICE_TABLES = ("validated", "train", "dev", "test", "other", "invalidated")
 
@@ -31,7 +33,10 @@ def recordings(
         yield from _manifest(source)
         return
     if source.is_file():
-        yield Recording(source, source.parent.name, source.parent.name)
+        if read := toolkits.reader_of(source):
+            yield from _from_toolkits({source: read}, source, skipped, set())
+        else:
+            yield Recording(source, source.parent.name, source.parent.name)
         return
 
     @lru_cache(64)
@@ -45,15 +50,53 @@ def recordings(
                 return own
         return split_of(folder.parent)
 
-    for folder, names in folders.walk(source, skipped, avoided):
+    tree = list(folders.walk(source, skipped, avoided))
+    listings = {path: read for place in tree for path, read in toolkits.listings(*place).items()}
+    listed: set[str] = set()  # These files are not clips again, and least of all whole.
+    yield from _from_toolkits(listings, source, skipped, listed)
+    for folder, names in tree:
         suffixes = list(map(folders.suffix_of, names))
         skipped.update(suffix for suffix in suffixes if suffix not in audio.SUFFIXES)
         speaker = folder.relative_to(base).as_posix()
         plain = (Recording(path, source.name, speaker) for path in _audio_in(folder))
         for found in (*(reader(folder) for reader in _READERS), plain):
             for each in found:
-                split = each.split or split_of(each.path.parent)
-                yield replace(each, speaker=each.speaker or speaker, split=split)
+                if not listed or os.path.abspath(each.path) not in listed:
+                    split = each.split or split_of(each.path.parent)
+                    yield replace(each, speaker=each.speaker or speaker, split=split)
+
+
+def _from_toolkits(
+    listings: Mapping[Path, toolkits.Reader],
+    source: Path,
+    skipped: folders.Skipped,
+    listed: set[str],
+) -> Iterator[Recording]:
+    """Adds the files that they read to `listed`. Held-out splits go first, and so keep a clip."""
+    root = Path(os.path.abspath(source if source.is_dir() else source.parent))
+    places = {path: Path(os.path.abspath(path)).relative_to(root) for path in listings}
+    splits = {
+        path: toolkits.split_named(place.name) or toolkits.split_named(str(place.parent))
+        for path, place in places.items()
+        if path != source
+    }
+    names: Counter[str] = Counter()
+    for listing in sorted(listings, key=lambda path: _FIRST.index(splits.get(path, ""))):
+        for found in listings[listing](listing, skipped):
+            path, name = Path(os.path.abspath(found.path)), ""
+            listed.add(str(path))
+            speaker = found.speaker or (path.name if found.excerpt else path.parent.name)
+            if found.excerpt or not path.is_relative_to(root):
+                name = (places[listing].parent / found.identifier).as_posix()
+                names[name] += 1
+                name += f"-{names[name]}" * (names[name] > 1)
+                name += ".wav" if found.excerpt else path.suffix
+            excerpt = found.excerpt if path.is_file() else None
+            path = excerpt.place() if excerpt else path
+            split = found.split or splits.get(listing, "")
+            yield replace(
+                found, path=path, name=name, speaker=speaker, split=split, excerpt=excerpt
+            )
 
 
 def _audio_in(folder: Path) -> list[Path]:
@@ -203,10 +246,7 @@ def _per_file(read: Callable[[Path], dict[str, str]]) -> Callable[[Path], dict[s
     return lambda path: remembered(path, path.stat().st_mtime_ns) if path.exists() else {}
 
 
-@_per_file
-def _transcripts(table: Path) -> dict[str, str]:
-    rows = (line.split(None, 1) for line in tables.lines(table))
-    return {name: "".join(text) for name, *text in rows}
+_transcripts = _per_file(tables.keyed)
 
 
 @_per_file

@@ -55,6 +55,10 @@ _MIGRATIONS = (
     CREATE TABLE options (splitting TEXT);
     CREATE TABLE written (name TEXT PRIMARY KEY, content TEXT);  -- The tables' hashes.
     """,
+    """
+    ALTER TABLE clips ADD overruled TEXT DEFAULT '';  -- The fault of a clip that a listener kept.
+    CREATE TABLE skipped (kind TEXT PRIMARY KEY, count INTEGER);  -- By the latest run.
+    """,
 )
 
 
@@ -100,7 +104,7 @@ class Ledger:
         self.query("DELETE FROM clips WHERE input = ?", input_id)
         for o in outcomes:
             self.query(
-                "INSERT INTO clips VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, '')",
+                "INSERT INTO clips VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, '', '')",
                 *(input_id, o.start, o.seconds, o.reason, o.detail, o.path),
                 *map(o.measures.get, ("silence", "clipped", "snr")),
             )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wavlm2audio.corpus import tables
+from wavlm2audio.corpus.excerpts import Excerpt
 from wavlm2audio.errors import InputError
 from wavlm2audio.storage.formats import reading
 
@@ -17,6 +18,8 @@ SPLITS = {
     **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
     "unused": "unused",
 }
+SPEAKER_COLUMNS = "speaker", "speaker_id", "client_id"
+TEXT_COLUMNS = "text", "sentence", "transcription", "transcript", "normalized_text"
 _MAX_SECONDS = 1e6
 _GENDERS = {
     **dict.fromkeys(("m", "male", "male_masculine", "man", "homme", "h"), "m"),
@@ -35,6 +38,9 @@ class Recording:
     split: str = ""  # Also as the corpus gives it.
     seconds: float | None = None
     others: Mapping[str, str] = field(default_factory=dict)  # The rest of its metadata.
+    identifier: str = ""  # A toolkit's own name for it.
+    name: str = ""  # Its place in a mirror of the corpus, if that is not its file's.
+    excerpt: Excerpt | None = None  # What writes its file, if it has none of its own.
 
 
 def gender_of(text: str) -> str:
@@ -91,8 +97,8 @@ def _recording(row: tables.Row, table: Path, *, keeps_others: bool) -> tuple[str
     return name, Recording(
         table.parent / name,
         take("corpus", "source") or table.parent.name,
-        take("speaker", "speaker_id", "client_id") or os.path.dirname(name),
-        take("text", "sentence", "transcription", "transcript"),
+        take(*SPEAKER_COLUMNS) or os.path.dirname(name),
+        take(*TEXT_COLUMNS),
         gender_of(take("gender")),
         split=SPLITS.get(split, ""),
         seconds=seconds,

@@ -61,7 +61,7 @@ def _unmatched(ledger: Ledger) -> Iterator[sqlite3.Row]:
         last = row["rowid"]
 
 
-def _text(value: str) -> str:
+def storable(value: str) -> str:
     return value.encode(errors="backslashreplace").decode()  # File names need not be UTF-8.
 
 
@@ -87,8 +87,8 @@ def _list(ledger: Ledger, recording: Recording, place: Path) -> None:
     texts = recording.corpus, recording.speaker, recording.text, recording.gender
     ledger.query(
         f"INSERT INTO present VALUES ({', '.join('?' * 12)})",
-        *(original, _text(place.with_suffix("").as_posix()), stamp, content),
-        *(known["id"] if same else None, *map(_text, texts)),
+        *(original, storable(place.with_suffix("").as_posix()), stamp, content),
+        *(known["id"] if same else None, *map(storable, texts)),
         *(recording.refusal, recording.split, json.dumps(recording.others)),
     )
 

@@ -11,7 +11,7 @@ import numpy as np
 from wavlm2audio import audio
 from wavlm2audio.corpus.ledger import Ledger
 from wavlm2audio.corpus.steps import Thresholds
-from wavlm2audio.corpus.summary import STEPS, Summary
+from wavlm2audio.corpus.summary import STEPS, Summary, summarise
 from wavlm2audio.dsp import levels
 from wavlm2audio.reports import pages
 from wavlm2audio.storage import writing
@@ -51,6 +51,14 @@ def _examples(ledger: Ledger, reason: str) -> Iterator[dict[str, str]]:
             seconds = min(row["seconds"] or np.inf, _EXAMPLE_SECONDS)
             url = pages.audio_url(levels.normalise_peak(audio.read(path, row["start"], seconds)))
         yield {"name": path.name, "detail": row["detail"], "text": row["text"], "audio": url}
+
+
+def rewrite(ledger: Ledger) -> None:
+    """After a verdict, with the thresholds that the newest input was cleaned under."""
+    latest = ledger.query(
+        "SELECT done FROM inputs WHERE done LIKE '% %' ORDER BY id DESC"
+    ).fetchone()
+    write(ledger, summarise(ledger), Thresholds.ending(latest[0]) if latest else Thresholds())
 
 
 def write(ledger: Ledger, summary: Summary, limits: Thresholds) -> None:

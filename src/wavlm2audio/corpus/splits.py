@@ -47,6 +47,20 @@ def assign(ledger: Ledger, splitting: Splitting) -> None:
             _draw_test(ledger, splitting.test_clips, splitting.seed)
 
 
+def place_newcomers(ledger: Ledger) -> None:
+    """Between runs, a clip joins its speaker, and moves no other."""
+    with ledger.database:
+        _set(ledger, "nullif(given, '')")
+        paper = "EXISTS (SELECT 1 FROM options WHERE splitting LIKE '%paper%')"
+        _set(ledger, f"iif(corpus = ? AND {paper}, 'test', NULL)", COMMON_VOICE)
+        others = "SELECT split FROM clips JOIN inputs ON id = input WHERE split != ''"
+        order = "ORDER BY split = 'train' DESC, split = 'unused' DESC"
+        _set(ledger, f"{others} AND speaker = i.speaker {order}")
+        _set(ledger, "'train'")
+        drawn = "SELECT speaker, path, iif(split = 'unused', 'test', split)"
+        ledger.query(f"INSERT OR IGNORE INTO drawn {drawn} {_KEPT} AND overruled != ''")
+
+
 def keep_first_format(ledger: Ledger, splitting: Splitting) -> None:
     """Format 1 did not store its options. The same ones draw the same splits again."""
     unrecorded = "SELECT 1 FROM clips WHERE split != '' AND NOT EXISTS (SELECT 1 FROM options)"

@@ -1,7 +1,7 @@
 """Cleaning steps 1 to 4, for one recording."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from wavlm2audio.dsp.waveform import RATE, Samples, resample, to_mono
 from wavlm2audio.errors import InputError
 from wavlm2audio.storage.audio_reader import AudioError, native_blocks
 
-_LONGEST_LIMIT = 600
+LONGEST = 600
 _TICKS = 50  # Pauses are looked for at this many places a second.
 _PAUSE_TICKS = 15
 
@@ -29,12 +29,21 @@ class Thresholds:
     segment: bool = False
 
     def __post_init__(self) -> None:
-        if not 0 <= self.min_seconds < self.max_seconds <= _LONGEST_LIMIT or self.max_seconds < 1:
+        if not 0 <= self.min_seconds < self.max_seconds <= LONGEST or self.max_seconds < 1:
             raise InputError(
-                f"The longest duration must be over the shortest, and 1 to {_LONGEST_LIMIT} s."
+                f"The longest duration must be over the shortest, and 1 to {LONGEST} s."
             )
         if not (0 <= self.max_silence <= 1 and 0 <= self.max_clipped <= 1):
             raise InputError("The limits on silence and clipping are shares, from 0 to 1.")
+
+    def __str__(self) -> str:
+        """As a ledger keeps them."""
+        return " ".join(repr(float(value)).removesuffix(".0") for value in astuple(self))
+
+    @classmethod
+    def ending(cls, text: str) -> "Thresholds":
+        shortest, longest, silence, clipped, snr, segment = map(float, text.split()[-6:])
+        return cls(shortest, longest, silence, clipped, snr, bool(segment))
 
 
 @dataclass
@@ -47,6 +56,10 @@ class Outcome:
     detail: str = ""
     path: str = ""
     measures: dict[str, float] = field(default_factory=dict)
+
+
+def clip_path(name: str, segment: int | None) -> str:
+    return f"{name}.flac" if segment is None else f"{name}.parts/{segment:05}.flac"
 
 
 def clean_recording(source: Path, folder: Path, name: str, limits: Thresholds) -> list[Outcome]:
@@ -62,7 +75,7 @@ def clean_recording(source: Path, folder: Path, name: str, limits: Thresholds) -
             outcome, samples = _judge(channels, rate, limits)
             outcome.start = start
             if not outcome.reason:
-                outcome.path = f"{name}.flac" if whole else f"{name}.parts/{len(outcomes):05}.flac"
+                outcome.path = clip_path(name, None if whole else len(outcomes))
                 audio.write(folder / outcome.path, levels.normalise_peak(samples))
             outcomes.append(outcome)
     except AudioError as error:

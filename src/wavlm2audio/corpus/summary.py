@@ -42,8 +42,8 @@ class Summary:
     splits: dict[str, Amount]
     speakers_overlap: bool
     skipped: Skipped
-    replaced: int
-    usable: bool  # Whether anything from the latest sources passed the checks.
+    replaced: int = 0
+    usable: bool = True  # Whether anything from the latest sources passed the checks.
 
     @property
     def corpora(self) -> list[str]:
@@ -86,7 +86,7 @@ class Summary:
         return notes
 
 
-def summarise(ledger: Ledger, skipped: Skipped, replaced: int) -> Summary:
+def summarise(ledger: Ledger) -> Summary:
     amounts = ledger.query(
         "SELECT corpus, reason, count(*), total(seconds) FROM outcomes GROUP BY 1, 2"
     )
@@ -101,11 +101,5 @@ def summarise(ledger: Ledger, skipped: Skipped, replaced: int) -> Summary:
         {(corpus, reason): Amount(*amount) for corpus, reason, *amount in amounts},
         {split: Amount(*amount) for split, *amount in splits},
         ledger.query(shared).fetchone() is not None,
-        skipped,
-        replaced,
-        bool(
-            ledger.query(
-                "SELECT 1 FROM clips JOIN present USING (input) WHERE fault = ''"
-            ).fetchone()
-        ),
+        Skipped(dict(ledger.query("SELECT kind, count FROM skipped").fetchall())),
     )

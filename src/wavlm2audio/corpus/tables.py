@@ -38,6 +38,11 @@ def lines(path: Path) -> Iterator[str]:
         yield from filter(None, map(str.strip, file))
 
 
+def keyed(path: Path) -> dict[str, str]:
+    """Kaldi's kind of table: a key, then the rest of the line."""
+    return {key: "".join(rest) for key, *rest in (line.split(None, 1) for line in lines(path))}
+
+
 def has_column(path: Path, name: str) -> bool:
     top = itertools.islice(lines(path), _HEADER_WITHIN)
     return any(name in _names(re.split(r"[\t,;|]", line)) for line in top)

@@ -26,13 +26,19 @@ def centred(audio: Tensor, lengths: Tensor | None = None) -> Tensor:
     return masked(audio - mean(audio, lengths), lengths)
 
 
-def for_encoder(audio: Tensor, hop: int, lengths: Tensor | None = None) -> Tensor:
-    """Without its offset, and padded to whole frames.
+def for_encoder(
+    audio: Tensor, hop: int, lengths: Tensor | None = None, *, raw: bool = False
+) -> Tensor:
+    """Padded to whole frames and, unless `raw`, without its offset.
 
-    Quiet clips are turned up, because the encoder's normalisation gives out near its epsilon.
+    Quiet clips are then turned up, because an encoder's normalisation gives out near its epsilon.
     """
-    audio, size = centred(audio, lengths), audio.shape[1]
-    audio = audio * (_QUIET / rms(audio, lengths)).clamp(min=1)
+    audio, size = (
+        masked(widened(audio), lengths) if raw else centred(audio, lengths),
+        audio.shape[1],
+    )
+    if not raw:
+        audio = audio * (_QUIET / rms(audio, lengths)).clamp(min=1)
     return functional.pad(audio, (0, (size + hop - 1) // hop * hop - size))
 
 

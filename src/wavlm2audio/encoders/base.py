@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from wavlm2audio.dsp.loudness import for_encoder
 from wavlm2audio.nn.layers import Conv, Linear
 
 
@@ -23,26 +24,20 @@ class Encoder(nn.Module, ABC):
     width: int
     depth: int
     normalises: bool
+    raw = False  # Whether audio goes in with its offset, and stays quiet if it is quiet.
+    fixed_seconds: float | None = None  # The one length that it takes, if it has one.
+    exportable = True
     wanted: tuple[int, ...]  # The hidden states that it gives, numbered as transformers does.
 
     @abstractmethod
-    def convolve(self, audio: Tensor, lengths: Tensor | None, *, aligned: bool) -> Tensor:
-        """(batch, samples), with zeros past each length, to (batch, frames, channels)."""
+    def forward(self, audio: Tensor, frames: Tensor | None = None) -> Tensor:
+        """(batch, samples), in whole frames, to (layers, batch, frames, width)."""
 
-    @abstractmethod
-    def hidden_states(self, convolved: Tensor, frames: Tensor | None = None) -> Tensor:
-        """To (layers, batch, frames, width)."""
-
-    def forward(
-        self, audio: Tensor, frames: Tensor | None = None, *, aligned: bool = True
-    ) -> Tensor:
-        """(batch, samples), in whole frames, to (layers, batch, frames, width).
-
-        `aligned` pads the ends, so that frame i is centred on samples hop i to hop (i + 1).
-        Without it the audio goes in as transformers takes it, and every clip must be whole.
-        """
-        lengths = None if frames is None else frames * self.hop
-        return self.hidden_states(self.convolve(audio, lengths, aligned=aligned), frames)
+    def encode(self, audio: Tensor, lengths: Tensor | None) -> Tensor:
+        """The same for audio as users have it, with each clip's samples."""
+        frames = None if lengths is None else (lengths + self.hop - 1) // self.hop
+        states: Tensor = self(for_encoder(audio, self.hop, lengths, raw=self.raw), frames)
+        return states
 
     def mixing(self) -> Mixing | None:
         """The layers that an unmixer can undo, if it has them."""

@@ -212,7 +212,18 @@ class Wav2VecEncoder(Encoder):
         self.layers = nn.ModuleList(TransformerLayer(shape) for _ in range(depth))
         self.requires_grad_(False).eval()
 
+    def forward(
+        self, audio: Tensor, frames: Tensor | None = None, *, aligned: bool = True
+    ) -> Tensor:
+        """`aligned` pads the ends, so that frame i is centred on samples hop i to hop (i + 1).
+
+        Without it the audio goes in as transformers takes it, and every clip must be whole.
+        """
+        convolved = self.convolve(audio, stretched(frames, self.hop), aligned=aligned)
+        return self.hidden_states(convolved, frames)
+
     def convolve(self, audio: Tensor, lengths: Tensor | None, *, aligned: bool) -> Tensor:
+        """(batch, samples), with zeros past each length, to (batch, frames, channels)."""
         if self.normalises:
             centred = masked(audio - mean(audio, lengths), lengths)
             audio = centred / (mean(centred.square(), lengths) + 1e-7).sqrt()

@@ -2,8 +2,8 @@
 
 import difflib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Literal
 
@@ -15,10 +15,15 @@ from wavlm2audio import audio
 from wavlm2audio.dsp.mel import log_mel
 from wavlm2audio.dsp.waveform import RATE, Samples
 from wavlm2audio.errors import InputError
-from wavlm2audio.evaluation import cepstrum, perceptual, pitch, pretrained
+from wavlm2audio.evaluation import cepstrum, perceptual, pitch, pooling, pretrained
 from wavlm2audio.evaluation.perceptual import UnscorableError
 
 MAX_MINUTES = 30
+_SILENT_SHARE = 1e-3  # Of the reference's RMS.
+_ESTIMATES = (
+    "Give an estimate to score, or --model to reconstruct with. Without one, choose --measures "
+    "dnsmos, or give --text or --target."
+)
 
 
 @dataclass(frozen=True)
@@ -28,15 +33,25 @@ class Options:
     whisper: str = "whisper-base"
     language: str | None = None
     target: tuple[Path, ...] = ()  # Recordings of the voice that a conversion aims at.
+    has_reference: bool = True
+    has_text: bool = False
 
 
 class Signal:
     """Audio, with each analysis made at most once."""
 
     def __init__(
-        self, samples: Samples, options: Options, original: "Signal | None" = None
+        self,
+        samples: Samples,
+        options: Options,
+        original: "Signal | None" = None,
+        *,
+        text: str | None = None,
+        number: int = 0,
     ) -> None:
+        """`text` is what it really says, and `number` its place in the set."""
         self.samples, self.options, self.original = samples, options, original
+        self.text, self.number = text, number
 
     @cached_property
     def pitch(self) -> pitch.Pitch:
@@ -63,28 +78,43 @@ class Signal:
 
     @cached_property
     def transcript(self) -> tuple[str, str | None]:
-        language = self.original.transcript[1] if self.original else self.options.language
+        language = self.options.language or (self.original.transcript[1] if self.original else None)
         if perceptual.is_silent(self.samples):  # Whisper invents words for silence.
             return "", language
         return pretrained.transcribe(self.samples, self.options.whisper, language)
 
 
-@lru_cache(16)
-def _target_voice(paths: tuple[Path, ...], _stamps: tuple[int, ...]) -> Samples:
+@lru_cache(1024)
+def _voice_of(paths: tuple[Path, ...], _stamps: tuple[int, ...]) -> Samples:
     return pretrained.voice_print([audio.read(path) for path in paths])
 
 
+def _voice(*paths: Path) -> Samples:
+    return _voice_of(paths, tuple(path.stat().st_mtime_ns for path in paths))
+
+
 def _target_similarity(_: Signal, estimate: Signal) -> float:
-    paths = estimate.options.target
-    return float(estimate.voice @ _target_voice(paths, tuple(p.stat().st_mtime_ns for p in paths)))
+    return float(estimate.voice @ _voice(*estimate.options.target))
 
 
-def _character_error_rate(reference: Signal, estimate: Signal) -> float:
+def _trials(reference: Signal, estimate: Signal) -> tuple[float, float]:
+    """Similarities to one of the target's clips: the estimate's, and another real clip's."""
+    if len(target := reference.options.target) < 2:
+        raise UnscorableError("it needs two clips of the target or more")
+    drawn = np.random.default_rng(reference.number).choice(len(target), 2, replace=False)
+    enrolled, real = (_voice(target[index]) for index in drawn)
+    return float(estimate.voice @ enrolled), float(real @ enrolled)
+
+
+def _errors(reference: Signal, estimate: Signal, *, words: bool) -> tuple[float, float]:
+    """The rate, and the number of words or characters that it is of."""
     import jiwer
 
-    if not reference.transcript[0]:
-        raise UnscorableError("Whisper heard no words in the reference")
-    return float(jiwer.cer(reference.transcript[0], estimate.transcript[0]))
+    said = pretrained.plain_words(reference.text) if reference.text else reference.transcript[0]
+    if not said:
+        raise UnscorableError("the reference has no words")
+    rate = (jiwer.wer if words else jiwer.cer)(said, estimate.transcript[0])
+    return float(rate), len(said.split() if words else said)
 
 
 @dataclass(frozen=True)
@@ -92,7 +122,9 @@ class Measure:
     label: str
     better: Literal["lower", "higher"]
     digits: int
-    score: Callable[[Signal, Signal], float]
+    score: Callable[[Signal, Signal], float | tuple[float, float]]  # It may have a companion.
+    needs: Literal["alignment", "reference", "words", "nothing"] = "alignment"
+    pool: pooling.Pool = pooling.mean
 
 
 MEASURES = {
@@ -109,33 +141,74 @@ MEASURES = {
     ),
     "pesq": Measure("PESQ", "higher", 2, lambda r, e: perceptual.pesq(r.samples, e.samples)),
     "stoi": Measure("STOI", "higher", 3, lambda r, e: perceptual.stoi(r.samples, e.samples)),
-    "dnsmos": Measure("DNSMOS P.808", "higher", 2, lambda _, e: e.dnsmos),
-    "dnsmos_reference": Measure("DNSMOS of the reference", "higher", 2, lambda r, _: r.dnsmos),
-    "similarity": Measure(
-        "Similarity to the reference", "higher", 3, lambda r, e: float(r.voice @ e.voice)
+    "dnsmos": Measure("DNSMOS P.808", "higher", 2, lambda _, e: e.dnsmos, "nothing"),
+    "dnsmos_reference": Measure(
+        "DNSMOS of the reference", "higher", 2, lambda r, _: r.dnsmos, "reference"
     ),
-    "cer": Measure("Character error rate", "lower", 3, _character_error_rate),
-    "target_similarity": Measure("Similarity to the target", "higher", 3, _target_similarity),
+    "similarity": Measure(
+        "Similarity to the reference",
+        "higher",
+        3,
+        lambda r, e: float(r.voice @ e.voice),
+        "reference",
+    ),
+    "cer": Measure(
+        "Character error rate",
+        "lower",
+        3,
+        partial(_errors, words=False),
+        "words",
+        pooling.error_rate,
+    ),
+    "wer": Measure(
+        "Word error rate", "lower", 3, partial(_errors, words=True), "words", pooling.error_rate
+    ),
+    "target_similarity": Measure(
+        "Similarity to the target", "higher", 3, _target_similarity, "nothing"
+    ),
     "nearer_target": Measure(
         "Nearer the target",
         "higher",
         2,
         lambda r, e: float(_target_similarity(r, e) > r.voice @ e.voice),
+        "reference",
     ),
+    "eer": Measure("Equal error rate", "higher", 3, _trials, "nothing", pooling.equal_error_rate),
 }
 PAPER = ("mcd", "f0_rmse", "f0_corr", "vuv_f1", "mel_l1", "pesq", "stoi")
-_NEED_TARGET = ("target_similarity", "nearer_target")
+_NEED_TARGET = ("target_similarity", "nearer_target", "eer")
 _GROUPS = {
     "paper": PAPER,
-    "all": (*PAPER, "dnsmos", "dnsmos_reference", "similarity", "cer"),
+    "all": (*PAPER, "dnsmos", "dnsmos_reference", "similarity", "cer", "wer"),
     "conversion": (*_NEED_TARGET, "similarity", "cer", "f0_corr", "dnsmos"),
     "dnsmos": ("dnsmos", "dnsmos_reference"),
 }
 
 
-def choose(names: str | Sequence[str] | None, *, has_target: bool) -> tuple[str, ...]:
-    names = names or ("conversion" if has_target else "paper")
-    chosen: list[str] = []
+def chosen(options: Options) -> dict[str, Measure]:
+    """A conversion should leave its source's voice behind."""
+    measures = {name: MEASURES[name] for name in options.measures}
+    if options.target and "similarity" in measures:
+        label = "Similarity to the source"
+        measures["similarity"] = replace(measures["similarity"], label=label, better="lower")
+    return measures
+
+
+def choose(
+    names: str | Sequence[str] | None,
+    *,
+    has_target: bool,
+    has_reference: bool = True,
+    has_text: bool = False,
+) -> tuple[str, ...]:
+    """A group gives those of its measures that can be scored."""
+    possible = {
+        "nothing",
+        *["words"] * has_text,
+        *["alignment", "reference", "words"] * has_reference,
+    }
+    names = names or ["conversion" if has_target else "paper", *["wer", "cer"] * has_text]
+    found: list[str] = []
     for name in names.replace(",", " ").split() if isinstance(names, str) else names:
         key = name.lower().replace("-", "_")
         if key not in (valid := [*_GROUPS, *MEASURES]):
@@ -143,10 +216,14 @@ def choose(names: str | Sequence[str] | None, *, has_target: bool) -> tuple[str,
             raise InputError(
                 f"There is no measure {name!r}. Did you mean {nearest!r}? All: {', '.join(valid)}."
             )
-        chosen += _GROUPS.get(key, (key,))
-    if not has_target and set(chosen) & set(_NEED_TARGET):
+        if key not in _GROUPS and MEASURES[key].needs not in possible:
+            raise InputError(f"{key} needs a reference. {_ESTIMATES}")
+        found += [each for each in _GROUPS.get(key, (key,)) if MEASURES[each].needs in possible]
+    if not found:
+        raise InputError(_ESTIMATES)
+    if not has_target and set(found) & set(_NEED_TARGET):
         raise InputError("Similarity to the target needs --target.")
-    return tuple(dict.fromkeys(chosen))
+    return tuple(dict.fromkeys(found))
 
 
 @dataclass
@@ -155,7 +232,9 @@ class ClipScores:
     system: str
     values: dict[str, float | None]
     blanks: dict[str, str] = field(default_factory=dict)  # Why a value is missing.
-    error: str = ""
+    error: str = ""  # What is wrong with the input, which makes the command fail.
+    failure: str = ""  # missing, silent, unreadable or another length.
+    companions: dict[str, float] = field(default_factory=dict)
 
 
 def read_limited(path: Path, minutes: int = MAX_MINUTES) -> Samples:
@@ -170,22 +249,32 @@ def read_limited(path: Path, minutes: int = MAX_MINUTES) -> Samples:
 
 
 def score(
-    reference: Signal, samples: Samples
-) -> tuple[Signal, dict[str, float | None], dict[str, str]]:
+    reference: Signal, samples: Samples, clip: str = "", system: str = ""
+) -> tuple[Signal, ClipScores]:
     """Pads or cuts the estimate to the reference, since vocoders round to their own frames."""
-    wanted, found = len(reference.samples), len(samples)
-    if abs(wanted - found) > max(0.25 * RATE, 0.05 * wanted):
-        raise InputError(
-            f"the estimate lasts {found / RATE:.2f} s, and the reference {wanted / RATE:.2f} s"
-        )
-    estimate = Signal(
-        np.pad(samples[:wanted], (0, max(0, wanted - found))), reference.options, reference
-    )
-    values: dict[str, float | None] = {}
-    blanks = {}
-    for name in reference.options.measures:
+    options, wanted, found = reference.options, len(reference.samples), len(samples)
+    scores = ClipScores(clip, system, dict.fromkeys(options.measures))
+    if aligned := abs(wanted - found) <= max(0.25 * RATE, 0.05 * wanted):
+        samples = np.pad(samples[:wanted], (0, max(0, wanted - found)))
+    estimate = Signal(samples, options, reference) if options.has_reference else reference
+    expected = not (options.has_reference and perceptual.is_silent(reference.samples))
+    faint = perceptual.is_silent(samples) or samples.std() < _SILENT_SHARE * reference.samples.std()
+    if expected and faint:
+        scores.failure = "silent"
+        return estimate, scores
+    for name in options.measures:
+        if not aligned and MEASURES[name].needs == "alignment":
+            scores.failure = "another length"
+            scores.error = (
+                f"the estimate lasts {found / RATE:.2f} s, and the reference {wanted / RATE:.2f} s"
+            )
+            continue
         try:
-            values[name] = MEASURES[name].score(reference, estimate)
+            value = MEASURES[name].score(reference, estimate)
         except UnscorableError as reason:
-            values[name], blanks[name] = None, str(reason)
-    return estimate, values, blanks
+            scores.blanks[name] = str(reason)
+            continue
+        if isinstance(value, tuple):
+            value, scores.companions[name] = value
+        scores.values[name] = value
+    return estimate, scores

@@ -15,6 +15,7 @@ from wavlm2audio.dsp.levels import REFERENCE
 from wavlm2audio.dsp.waveform import RATE, Samples
 from wavlm2audio.errors import InputError
 from wavlm2audio.evaluation.perceptual import UnscorableError, is_silent
+from wavlm2audio.storage.pretrained import quiet_transformers
 
 _DNSMOS_SECONDS = 9.01
 _WHISPER_SAMPLES = 30 * RATE
@@ -69,10 +70,7 @@ def voice_print(recordings: Sequence[Samples]) -> Samples:
 
 @cache
 def whisper(name: str) -> tuple[Any, Any]:
-    import transformers
-
-    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers = quiet_transformers()
     source = f"openai/{name}" if re.fullmatch(r"whisper-[\w.-]+", name) else name
     try:
         model = transformers.WhisperForConditionalGeneration.from_pretrained(
@@ -87,7 +85,7 @@ def whisper(name: str) -> tuple[Any, Any]:
 
 @torch.no_grad()
 def transcribe(samples: Samples, name: str, language: str | None) -> tuple[str, str | None]:
-    """Lower-case words without punctuation, and their language, which is detected unless given."""
+    """Plain words, and their language, which is detected unless given."""
     processor, model = whisper(name)
     settings, texts = model.generation_config, []
     for part in np.array_split(samples, -(-len(samples) // _WHISPER_SAMPLES)):
@@ -108,7 +106,12 @@ def transcribe(samples: Samples, name: str, language: str | None) -> tuple[str, 
         except ValueError as error:
             raise InputError(f"Whisper refused: {str(error)[:120]}") from error
         texts += processor.batch_decode(tokens, skip_special_tokens=True)
-    text = unicodedata.normalize("NFKC", " ".join(texts)).casefold()
+    return plain_words(" ".join(texts)), language
+
+
+def plain_words(text: str) -> str:
+    """In lower case, without punctuation."""
+    letters = unicodedata.normalize("NFKC", text).casefold()
     return " ".join(
-        "".join(" " if unicodedata.category(c)[0] in "PS" else c for c in text).split()
-    ), language
+        "".join(" " if unicodedata.category(c)[0] in "PS" else c for c in letters).split()
+    )

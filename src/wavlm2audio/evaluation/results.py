@@ -2,8 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ import numpy as np
 
 from wavlm2audio import __version__
 from wavlm2audio.corpus import tables
-from wavlm2audio.evaluation.measures import MEASURES, ClipScores, Options
+from wavlm2audio.evaluation import paper_tables
+from wavlm2audio.evaluation.measures import ClipScores, Measure, Options, chosen
 from wavlm2audio.storage import writing
 
 
@@ -24,21 +26,25 @@ class Mean:
     count: int
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> "Mean":
-        if len(values) < 2:
-            return cls(values[0] if values else None, None, len(values))
+    def of(cls, statistic: Callable[[Any], float], count: int) -> "Mean":
+        """`statistic` takes the numbers of some clips."""
+        clips = np.arange(count)
+        if count < 2:
+            return cls(statistic(clips) if count else None, None, count)
         from scipy.stats import bootstrap
 
-        random, method = np.random.default_rng(0), "percentile"
-        drawn = bootstrap([values], np.mean, n_resamples=2000, batch=100, method=method, rng=random)
+        how: dict[str, Any] = {"method": "percentile", "rng": np.random.default_rng(0)}
+        drawn = bootstrap([clips], statistic, n_resamples=2000, batch=100, vectorized=False, **how)
         low, high = map(float, drawn.confidence_interval)
-        return cls(float(np.mean(values)), (low, high), len(values))
+        return cls(statistic(clips), (low, high), count)
+
+    def interval_text(self, digits: int) -> str:
+        return " [{:.{d}f}, {:.{d}f}]".format(*self.interval, d=digits) if self.interval else ""
 
     def text(self, digits: int, sign: str = "") -> str:
         if self.value is None:
             return "- (n=0)"
-        interval = " [{:.{d}f}, {:.{d}f}]".format(*self.interval, d=digits) if self.interval else ""
-        return f"{self.value:{sign}.{digits}f}{interval} (n={self.count})"
+        return f"{self.value:{sign}.{digits}f}{self.interval_text(digits)} (n={self.count})"
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,7 @@ class Results:
     clips: list[ClipScores]
     unpaired: list[Path] = field(default_factory=list)
     about: dict[str, Any] = field(default_factory=dict)
+    _summaries: dict[tuple[str, str], Mean] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def mean(self) -> dict[str, float | None]:
@@ -58,44 +65,73 @@ class Results:
     def errors(self) -> list[str]:
         return list(dict.fromkeys(clip.error for clip in self.clips if clip.error))
 
-    def _values(self, system: str, measure: str) -> dict[str, float]:
-        values = {clip.clip: clip.values[measure] for clip in self.clips if clip.system == system}
-        return {name: value for name, value in values.items() if value is not None}
+    @cached_property
+    def measures(self) -> dict[str, Measure]:
+        return chosen(self.options)
+
+    def failures(self, system: str) -> Counter[str]:
+        """How many of its outputs failed, for each reason."""
+        return Counter(c.failure for c in self.clips if c.system == system and c.failure)
+
+    def _pooled(self, system: str, measure: str) -> tuple[Callable[[Any], float], int]:
+        """Over the clips on which every system has a value."""
+        scored = [clip for clip in self.clips if clip.values[measure] is not None]
+        systems = Counter(clip.clip for clip in scored)
+        own = [c for c in scored if c.system == system and systems[c.clip] == len(self.systems)]
+        values = np.array([clip.values[measure] for clip in own])
+        companions = np.array([clip.companions.get(measure, 1) for clip in own])
+        return lambda at: self.measures[measure].pool(values[at], companions[at]), len(own)
 
     def summary(self, system: str, measure: str) -> Mean:
-        return Mean.of(list(self._values(system, measure).values()))
+        if (system, measure) not in self._summaries:
+            self._summaries[system, measure] = Mean.of(*self._pooled(system, measure))
+        return self._summaries[system, measure]
 
     def difference(self, system: str, measure: str) -> Mean:
         """From the first system, clip by clip."""
-        first, other = self._values(self.systems[0], measure), self._values(system, measure)
-        return Mean.of([other[name] - value for name, value in first.items() if name in other])
+        (first, count), (other, _) = (self._pooled(s, measure) for s in (self.systems[0], system))
+        return Mean.of(lambda at: other(at) - first(at), count)
 
     def table(self) -> list[list[str]]:
-        """A header, then a row for each measure."""
+        """A header, then a row for each measure, and one for any failures."""
         first, *others = self.systems
         rows = [
             ["Mean [95% interval]", *self.systems, *(f"{name} minus {first}" for name in others)]
         ]
-        for name in self.options.measures:
-            measure = MEASURES[name]
+        for name, measure in self.measures.items():
             means = [self.summary(system, name).text(measure.digits) for system in self.systems]
             changes = [self.difference(system, name).text(measure.digits, "+") for system in others]
             rows.append([f"{measure.label}, {measure.better} is better", *means, *changes])
+        if any(failed := list(map(self.failures, self.systems))):
+            cells = (", ".join(f"{n} {why}" for why, n in f.most_common()) or "0" for f in failed)
+            rows.append([f"Failures, of {self.clip_count} clips", *cells, *[""] * len(others)])
         return rows
+
+    @property
+    def clip_count(self) -> int:
+        return len({clip.clip for clip in self.clips})
 
     def notes(self) -> list[str]:
         measures, notes = set(self.options.measures), []
         if measures & {"f0_rmse", "f0_corr", "vuv_f1"}:
             notes.append(f"Pitch: CREPE {self.options.crepe}, every 10 ms.")
-        if "cer" in measures:
-            notes.append(f"Transcripts: {self.options.whisper}.")
+        if measures & {"cer", "wer"}:
+            against = "the given text" if self.options.has_text else "its own of the reference"
+            notes.append(f"Transcripts: {self.options.whisper}, against {against}.")
+        if any(clip.failure for clip in self.clips):
+            notes.append("The means leave out every clip on which any system failed.")
         blanks = Counter(blank for clip in self.clips for blank in clip.blanks.items())
         notes += [f"No {name} for {count} clip(s): {why}." for (name, why), count in blanks.items()]
         return notes + [f"Unpaired: {path}" for path in self.unpaired]
 
+    def write_table(self, path: Path | str) -> None:
+        """As Markdown or LaTeX, by the name's suffix."""
+        paper_tables.write(Path(path), self)
+
     def _about(self, system: str) -> dict[str, Any]:
         means = {name: self.summary(system, name) for name in self.options.measures}
-        about = {
+        about: dict[str, Any] = {
+            "failures": self.failures(system),
             "mean": {name: mean.value for name, mean in means.items()},
             "interval": {name: mean.interval for name, mean in means.items()},
             "count": {name: mean.count for name, mean in means.items()},
@@ -120,6 +156,7 @@ class Results:
                     **c.values,
                     "blanks": c.blanks,
                     "error": c.error,
+                    "failure": c.failure,
                 }
                 for c in self.clips
             ],
@@ -130,7 +167,8 @@ class Results:
 
     def write_csv(self, path: Path | str) -> None:
         def row(clip: ClipScores) -> dict[str, object]:
-            notes = clip.error or "; ".join(f"{name}: {why}" for name, why in clip.blanks.items())
+            blanks = "; ".join(f"{name}: {why}" for name, why in clip.blanks.items())
+            notes = clip.error or clip.failure or blanks
             return {"clip": clip.clip, "system": clip.system, **clip.values, "notes": notes}
 
         columns = ["clip", "system", *self.options.measures, "notes"]

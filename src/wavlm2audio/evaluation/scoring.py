@@ -3,14 +3,14 @@
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from joblib import Parallel, cpu_count, delayed
 
 from wavlm2audio import audio, progress
 from wavlm2audio.dsp.waveform import RATE
 from wavlm2audio.errors import InputError
-from wavlm2audio.evaluation import listening, pairing, pitch, pretrained
+from wavlm2audio.evaluation import inputs, listening, pitch, pretrained
 from wavlm2audio.evaluation.measures import ClipScores, Options, Signal, choose, read_limited, score
 from wavlm2audio.evaluation.results import Results
 from wavlm2audio.settings import Precision, Protocol
@@ -21,14 +21,22 @@ _FEW = 8  # Fewer clips than this are done before workers could load torch.
 _MAX_WORKERS = 16
 
 
+class _Original(NamedTuple):
+    name: str
+    path: Path
+    text: str | None
+    number: int
+
+
 def evaluate(
     reference: Path | str,
-    estimate: Path | str | None = None,
+    estimate: Path | str | Sequence[Path | str] | None = None,
     *,
     models: Sequence[str | Path] = (),
     measures: str | Sequence[str] | None = None,
     split: str | None = None,
     target: Path | str | None = None,
+    text: Path | str | None = None,
     html: Path | str | None = None,
     crepe: pitch.Size = "tiny",
     whisper: str = "whisper-base",
@@ -38,19 +46,26 @@ def evaluate(
     device: str = "auto",
     precision: Precision = "auto",
 ) -> Results:
-    """Scores `estimate`, and each model's reconstruction, against `reference`.
+    """Scores one estimate or several, and each model's reconstruction, against `reference`.
 
-    With `target`, recordings of the wanted voice, the estimate is scored as a conversion.
+    With neither, `reference` itself gets the measures that need none. With `target`, recordings
+    of the wanted voice, they are scored as conversions. `text` has the real transcripts.
     """
-    if estimate is None and not models:
-        raise InputError("Give an estimate to score, or --model to reconstruct with.")
+    given = [estimate] if isinstance(estimate, str | Path) else list(estimate or ())
     voice = tuple(folders.listed([Path(target).resolve()], audio.SUFFIXES)) if target else ()
-    options = Options(choose(measures, has_target=bool(voice)), crepe, whisper, language, voice)
-    originals = pairing.references(Path(reference), split)
+    has = {"has_reference": bool(given or models), "has_text": text is not None}
+    names = choose(measures, has_target=bool(voice), **has)
+    options = Options(names, crepe, whisper, language, voice, **has)
+    listed = inputs.references(Path(reference), split)
+    texts = {} if text is None else inputs.transcripts(listed, Path(text))
     systems: dict[str, dict[str, Path]] = {}
     unpaired: list[Path] = []
-    if estimate is not None:
-        systems[str(estimate)], unpaired = pairing.pair(originals, Path(estimate))
+    for source in given:
+        systems[str(source)], alone = inputs.estimates(listed, Path(source))
+        unpaired = list(dict.fromkeys([*unpaired, *alone]))
+    originals = {clip.name: clip.path for clip in listed}
+    if not options.has_reference:
+        systems[str(reference)] = originals
     vocoders = {
         str(model): Vocoder.load(model, device=device, precision=precision) for model in models
     }
@@ -67,7 +82,7 @@ def evaluate(
             )
             about |= {"protocol": protocol, "precision": vocoder.runtime.precision}
         clips, panels = score_all(
-            originals, systems, options, shown=listening.MAX_CLIPS if html else 0
+            originals, systems, options, texts, shown=listening.MAX_CLIPS if html else 0
         )
     results = Results(options, list(systems), clips, unpaired, about)
     if html:
@@ -93,54 +108,61 @@ def score_all(
     originals: Mapping[str, Path],
     systems: Mapping[str, Mapping[str, Path]],
     options: Options,
+    texts: Mapping[str, str],
     *,
     shown: int = 0,
 ) -> tuple[list[ClipScores], dict[str, Sequence[listening.Panel]]]:
     """Each clip's scores, and page panels for `shown` clips spread over the set."""
-    if "cer" in options.measures:
+    if {"cer", "wer"} & set(options.measures):
         pretrained.whisper(options.whisper)  # Downloaded once, and a wrong name fails at once.
     names = [name for name in originals if any(name in made for made in systems.values())]
     drawn = {names[len(names) * index // shown] for index in range(shown)}
     calls = (
         delayed(_score_clip)(
-            name,
-            originals[name].absolute(),
-            {system: made[name].absolute() for system, made in systems.items() if name in made},
+            _Original(name, path.absolute(), texts.get(name), number),
+            {
+                system: made[name].absolute() if name in made else None
+                for system, made in systems.items()
+            },
             options,
             draw=name in drawn,
         )
-        for name in names
+        for number, (name, path) in enumerate(originals.items())
     )
     workers = min(cpu_count(), _MAX_WORKERS) if len(names) > _FEW else 1
     outcomes = Parallel(workers, return_as="generator")(calls)
     clips, panels = [], {}
     for name, (scores, pictures) in zip(
-        names, progress.track(outcomes, "Scoring", total=len(names)), strict=True
+        originals, progress.track(outcomes, "Scoring", total=len(originals)), strict=True
     ):
         clips += scores
-        if len(pictures) > 1:
+        if pictures:
             panels[name] = pictures
     return clips, panels
 
 
 def _score_clip(
-    name: str, original: Path, estimates: Mapping[str, Path], options: Options, *, draw: bool
+    original: _Original, estimates: Mapping[str, Path | None], options: Options, *, draw: bool
 ) -> tuple[list[ClipScores], list[listening.Panel]]:
-    def failed(system: str, error: str) -> ClipScores:
-        return ClipScores(name, system, dict.fromkeys(options.measures), error=error)
+    def unscored(system: str, **why: Any) -> ClipScores:
+        return ClipScores(original.name, system, dict.fromkeys(options.measures), **why)
 
+    if not any(estimates.values()):
+        return [unscored(system, failure="missing") for system in estimates], []
     try:
-        reference = Signal(read_limited(original), options)
+        samples = read_limited(original.path)
     except InputError as error:
-        return [failed(system, str(error)) for system in estimates], []
-    scores, panels = [], [listening.panel(reference)] if draw else []
+        return [unscored(system, error=str(error)) for system in estimates], []
+    reference = Signal(samples, options, text=original.text, number=original.number)
+    signals: list[tuple[Signal | None, ClipScores]] = []
     for system, path in estimates.items():
-        try:
-            estimate, values, blanks = score(reference, read_limited(path))
-        except InputError as error:
-            scores.append(failed(system, f"{path}: {getattr(error, 'reason', error)}"))
+        if path is None:
+            signals.append((None, unscored(system, failure="missing")))
             continue
-        scores.append(ClipScores(name, system, values, blanks))
-        if draw:
-            panels.append(listening.panel(estimate, scores[-1]))
-    return scores, panels
+        try:
+            signals.append(score(reference, read_limited(path), original.name, system))
+        except audio.AudioError as error:
+            signals.append((None, unscored(system, failure="unreadable", error=error.reason)))
+        scores = signals[-1][1]
+        scores.error = scores.error and f"{path}: {scores.error}"
+    return [scores for _, scores in signals], listening.panels(reference, signals) if draw else []

@@ -1,7 +1,7 @@
 """What a model, and its training, need of a generator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from torch import Tensor, nn
@@ -35,6 +35,12 @@ class Generator(nn.Module, ABC):
 
     def standardise(self, frames: Tensor, strength: float) -> None:
         """Fits whatever it sets from a sample of its (frames, inputs) before training."""
+
+    def try_shortcut(
+        self, features: Sequence[Tensor], audio: Sequence[Tensor]
+    ) -> dict[str, object]:
+        """Given clips of new features, it may change itself. Returns the settings that changed."""
+        return {}
 
     def parametrise(self) -> None:
         """Gives its weights the form in which they train best. Saving undoes it."""

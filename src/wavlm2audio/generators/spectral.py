@@ -22,6 +22,7 @@ from wavlm2audio.generators.base import Generator, Losses
 from wavlm2audio.generators.excitation import Excitation
 from wavlm2audio.generators.losses import COMPRESSION
 from wavlm2audio.generators.postfilter import sharpen
+from wavlm2audio.generators.shortcut import MOST_INPUTS, Shortcut
 from wavlm2audio.nn.blocks import SMALL, Stack
 from wavlm2audio.nn.layers import Linear, Norm, full_precision
 from wavlm2audio.nn.regression import whitener
@@ -30,6 +31,7 @@ LOW_BINS = 40
 # The distance between chunks, so that two of them start from the same phase where they overlap.
 NOISE_FRAMES = 468
 _TRAINING_ITERATIONS = 4
+_SHORTCUT_ERROR = 0.4  # As much as the bins of steady noise scatter by themselves.
 _PITCHED_SHARE = 0.4  # Of training crops. The others teach it to do without a track.
 
 
@@ -62,6 +64,7 @@ class SpectralGenerator(Generator):
         iterations: int,
         sharpening: float,
         pitch: bool,
+        shortcut: bool,
     ) -> None:
         """Each width after the first doubles the rate."""
         super().__init__()
@@ -80,6 +83,7 @@ class SpectralGenerator(Generator):
         self.harmonics = Linear(2 * LOW_BINS, self.head_width)
         self.head = Stack(self.head_width, head_blocks)
         self.magnitude = Linear(self.head_width, spectrum.BINS, gain=SMALL)
+        self.shortcut = Shortcut(inputs) if shortcut else None
         self.takes_pitch = pitch
         if pitch:
             sizes = widths[0], self.head_width, LOW_BINS
@@ -89,6 +93,22 @@ class SpectralGenerator(Generator):
     def standardise(self, frames: Tensor, strength: float) -> None:
         self.mean.copy_(frames.mean(0))
         self.whitener.copy_(whitener(frames, strength=strength, floor=0.01))
+
+    @torch.no_grad()
+    def try_shortcut(
+        self, features: Sequence[Tensor], audio: Sequence[Tensor]
+    ) -> dict[str, object]:
+        if features[0].shape[1] > MOST_INPUTS:
+            return {}
+        spectra = (losses.target_spectrum(clip[None], self.step)[0] for clip in audio)
+        wanted = [(spectrum.power(each) + 1e-6).log() / 2 for each in spectra]
+        shortcut = Shortcut(features[0].shape[1])
+        if shortcut.fit(features, wanted) > _SHORTCUT_ERROR:
+            return {}
+        self.shortcut, self.sharpening = shortcut.to(self.mean.device), 0
+        for weight in self.magnitude.parameters():
+            weight.zero_()
+        return {"shortcut": True, "sharpening": 0}
 
     def whitened(self, centred: Tensor) -> Tensor:
         return functional.linear(centred.to(self.whitener.dtype), self.whitener)
@@ -112,15 +132,16 @@ class SpectralGenerator(Generator):
         x = self.norm(x).reshape(batch, -1, self.head_width)
         if source is not None:
             x = self.head(x + self.excitation.harmonics(source), steps)
-            return Prediction(*self.excitation.shaped(self._log_magnitude(x), x, source))
+            made = self._log_magnitude(x, features, frames)
+            return Prediction(*self.excitation.shaped(made, x, source))
         low_band = torch.unflatten(widened(self.low_band(x)), -1, (LOW_BINS, 2))
         guide = self._harmonics(low_band.detach() if detached else low_band, steps)
-        return Prediction(
-            self._log_magnitude(self.head(x + self.harmonics(guide), steps)), low_band
-        )
+        x = self.head(x + self.harmonics(guide), steps)
+        return Prediction(self._log_magnitude(x, features, frames), low_band)
 
-    def _log_magnitude(self, x: Tensor) -> Tensor:
-        return widened(self.magnitude(x)).clamp(max=7)
+    def _log_magnitude(self, x: Tensor, features: Tensor, frames: Tensor | None) -> Tensor:
+        made = widened(self.magnitude(x))
+        return (made + self.shortcut(features, frames) if self.shortcut else made).clamp(max=7)
 
     def _harmonics(self, low_band: Tensor, steps: Tensor | None) -> Tensor:
         """The rough waveform's spectrum, and its rectified copy's, which has every harmonic."""

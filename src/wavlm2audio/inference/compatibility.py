@@ -19,17 +19,25 @@ _WEIGHT_TOLERANCE = 0.02
 # alike. Only another layer moves the mean and scatters the frames around it as well.
 _FRAME_LIMIT = 6.0
 _MEAN_LIMIT, _SCATTER_LIMIT = 0.4, 1.6
+_GROSS_LIMIT = 60
 # A neighbouring layer moves the mean little, but along axes on which no speaker or room does.
 _NEAR_SCATTER_LIMIT, _NARROW_LIMIT, _NARROW_RATIO = 1.4, 0.1, 2.2
 
 
 def check_origin(found: Origin, wanted: Origin) -> None:
     theirs, ours = found.encoder, wanted.encoder
-    if (theirs.fingerprint, theirs.layers) != (ours.fingerprint, ours.layers):
+    if not theirs.gives(ours):
         other = " with other weights" if str(theirs) == str(ours) else ""
+        if theirs.fingerprint == ours.fingerprint and theirs.raw != ours.raw:
+            other = " of raw audio" if ours.raw else " of normalized audio"
         raise InputError(
             f"The features are from {theirs}, and the model reads {ours}{other}. "
             f"Choose the model that encoded them, or make one: {theirs.fit_command()}"
+        )
+    if found.codebook != wanted.codebook:
+        raise InputError(
+            "The features and the model do not have the same units. Choose the model that "
+            "encoded them, or encode the audio again."
         )
     if np.abs(np.subtract(found.weights, wanted.weights)).sum() > _WEIGHT_TOLERANCE:
         raise InputError(
@@ -55,7 +63,7 @@ def as_frames_or_stack(array: NDArray[Any], encoder: EncoderConfig) -> NDArray[A
         advice = "Transpose it." if transposed else f"For another encoder, make a model: {_FIT}"
         raise InputError(f"{expected} {advice}")
     array = array[tuple(0 if size == 1 else slice(None) for size in shape[:-2])]
-    if array.shape[:-2] not in ((), (states,)):
+    if array.shape[:-2] not in ((), (states,), (len(encoder.layers),)):
         raise InputError(f"{expected} It looks like a batch. {BATCH}")
     return array
 
@@ -72,10 +80,19 @@ def check_layers(stack: NDArray[Any]) -> None:
         )
 
 
-def of_width(part: Frames, encoder: EncoderConfig) -> Frames:
-    if part.values.shape[1:] != (encoder.width,):
-        raise InputError(f"Each frame is shaped {part.values.shape[1:]}, not ({encoder.width},).")
+def of_width(part: Frames, width: int) -> Frames:
+    if part.values.shape[1:] != (width,):
+        raise InputError(f"Each frame is shaped {part.values.shape[1:]}, not ({width},).")
     return part
+
+
+def check_like_training(frames: Block, statistics: Statistics) -> None:
+    """Of a user's own features nothing is known, so only a gross difference is refused."""
+    if (typical := statistics.distances(torch.tensor(frames))[1]) > _GROSS_LIMIT:
+        raise InputError(
+            f"The array is unlike those that the model was fitted to (its frames are at distance "
+            f"{typical:.0f}, and those near 1). Compute it in the same way, with the same scaling."
+        )
 
 
 def check_statistics(frames: Block, statistics: Statistics, encoder: EncoderConfig) -> None:

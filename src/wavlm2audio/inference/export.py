@@ -1,4 +1,4 @@
-"""Writes a module as two ONNX graphs that take any length."""
+"""Writes a module as ONNX graphs that take any length."""
 
 import logging
 import warnings
@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from wavlm2audio.model.module import VocoderModule
 from wavlm2audio.storage.writing import atomic
+
+log = logging.getLogger(__name__)
 
 
 class _Graph(nn.Module):
@@ -23,17 +25,26 @@ class _Encode(_Graph):
 
 
 class _Decode(_Graph):
-    def forward(self, features: Tensor, loudness: Tensor) -> Tensor:
-        return self.module.decode(features, loudness=loudness)
+    def forward(self, features: Tensor, loudness: Tensor | None, pitch: Tensor | None) -> Tensor:
+        return self.module.decode(features, loudness=loudness, pitch=pitch)
 
 
 def export_onnx(module: VocoderModule, folder: Path) -> None:
-    """Writes encoder.onnx and decoder.onnx, in float32."""
-    features = torch.zeros(1, 77, module.config.encoder.width)
-    graphs = {
-        "encoder": (_Encode(module), {"audio": torch.ones(1, 24_321)}, ["features", "loudness"]),
-        "decoder": (_Decode(module), {"features": features, "loudness": torch.ones(1)}, ["audio"]),
+    """Writes decoder.onnx, in float32, and the other graphs that the model has."""
+    config, frames = module.config, 77
+    features = torch.zeros(1, frames, config.width, dtype=torch.int64 if config.units else None)
+    given = {"features": features, "loudness": None if module.holds_level else torch.ones(1)}
+    graphs: dict[str, tuple[_Graph, dict[str, Tensor | None], list[str]]] = {
+        "decoder": (_Decode(module), given | {"pitch": None}, ["audio"])
     }
+    if module.generator.takes_pitch:
+        pitch = torch.zeros(1, 2 * module.retimer.length(frames))
+        graphs["decoder-with-pitch"] = _Decode(module), given | {"pitch": pitch}, ["audio"]
+    if module.encoder and module.encoder.exportable:
+        audio: dict[str, Tensor | None] = {"audio": torch.ones(1, 24_321)}
+        graphs["encoder"] = _Encode(module), audio, ["features", "loudness"]
+    elif module.encoder:
+        log.info("Only the decoder is exported, because transformers runs this encoder.")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     for name, (graph, inputs, outputs) in graphs.items():
         with (
@@ -44,10 +55,11 @@ def export_onnx(module: VocoderModule, folder: Path) -> None:
             program = torch.onnx.export(
                 graph.eval(),
                 tuple(inputs.values()),
-                input_names=list(inputs),
+                input_names=[name for name, x in inputs.items() if x is not None],
                 output_names=outputs,
                 dynamic_shapes=[
-                    {1: torch.export.Dim.DYNAMIC} if x.ndim > 1 else None for x in inputs.values()
+                    {1: torch.export.Dim.DYNAMIC} if x is not None and x.ndim > 1 else None
+                    for x in inputs.values()
                 ],
                 verbose=False,
             )

@@ -17,6 +17,12 @@ Span = Annotated[int, Field(ge=1, le=1024)]
 Count = Annotated[int, Field(ge=0, le=256)]
 Spans = Annotated[tuple[Span, ...], Field(min_length=1, max_length=32)]
 Length = TypeVar("Length")
+LOWEST_FRAME_RATE, HIGHEST_FRAME_RATE = 10, 200
+MOST_UNITS = 1 << 18  # In all of a model's codebooks.
+NO_ENCODER = (
+    "This model was fitted to arrays of features, so it has no encoder and takes no audio. "
+    "Compute the features as for its training, and give them to `decode`."
+)
 
 
 class Chunking(NamedTuple):
@@ -71,6 +77,7 @@ class SpectralConfig(Settings):
     iterations: Count = 16
     sharpening: float = Field(default=0, ge=0, le=1)
     pitch: bool = False  # Whether it can take a pitch track.
+    shortcut: bool = False  # Whether a linear map of the features is added to its magnitudes.
 
     @model_validator(mode="after")
     def _has_blocks_for_each_width(self) -> Self:
@@ -141,7 +148,15 @@ class EncoderConfig(Settings):
     width: Width = 768
     depth: Count = 12
     normalises: bool | None = None  # Its input. None leaves that to the encoder's own files.
+    raw: bool = False  # Whether its input keeps its offset, and stays quiet if it is quiet.
+    window: float | None = Field(default=None, ge=4, le=600)  # Seconds, if it takes one length.
     fingerprint: str  # Of its weights, which tells a moved copy from a fine-tuned one.
+
+    @property
+    def chunks(self) -> Chunking:
+        """Nearly a whole window, with room for a short remainder."""
+        spare = 2 * CHUNKS.overlap
+        return CHUNKS._replace(size=self.window - spare, shortest=spare) if self.window else CHUNKS
 
     def __str__(self) -> str:
         plural = "s" if len(self.layers) > 1 else ""
@@ -149,11 +164,12 @@ class EncoderConfig(Settings):
 
     def gives(self, other: "EncoderConfig") -> bool:
         """Whether both have the same hidden states, under whatever names."""
-        return (self.fingerprint, self.layers) == (other.fingerprint, other.layers)
+        mine, theirs = ((x.fingerprint, x.layers, x.raw) for x in (self, other))
+        return mine == theirs
 
     def fit_command(self) -> str:
         layers = format_layers(self.layers)
-        name = shlex.quote(self.name)
+        name = shlex.quote(self.name) + " --no-normalize" * (self.raw and not self.normalises)
         return f"wavlm2audio fit --encoder {name} --layers {layers} --data DIR -o MODEL"
 
 
@@ -162,11 +178,27 @@ class Origin(Settings):
 
     encoder: EncoderConfig
     weights: tuple[float, ...]
+    codebook: str | None = None  # The fingerprint of the centroids, if the features are units.
+
+
+class ArraysConfig(Settings):
+    """Features that the user computes."""
+
+    frame_rate: float = Field(ge=LOWEST_FRAME_RATE, le=HIGHEST_FRAME_RATE)
+    shape: tuple[Width, ...] = Field(max_length=3)  # Of a frame, with no axes of length 1.
+    time_axis: int = Field(default=0, ge=0, le=3)  # Where it was, among those axes.
+    holds_level: bool = False  # Whether they say how loud the speech is, as mel bands do.
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
 
 
 class ModelConfig(Architecture):
     format: Literal[1] = 1
-    encoder: EncoderConfig
+    encoder: EncoderConfig | None = None
+    arrays: ArraysConfig | None = None
+    units: int | None = Field(default=None, ge=2, le=MOST_UNITS)  # In each codebook.
     rates: Rates = Rates()
     unmixer: UnmixerConfig | None = None
     stretched: bool = False  # Marks a folder that holds a `PublishedModule`.
@@ -174,9 +206,34 @@ class ModelConfig(Architecture):
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         self.generator.check_hop(self.rates.output_hop)
-        if self.unmixer and self.encoder.width % self.unmixer.groups:
+        if (self.encoder is None) == (self.arrays is None):
+            raise ValueError("a model reads either an encoder or arrays")
+        if self.unmixer and self.reads.width % self.unmixer.groups:
             raise ValueError("the unmixer's groups must divide the encoder's width")
         return self
+
+    @property
+    def reads(self) -> EncoderConfig:
+        if self.encoder is None:
+            raise InputError(NO_ENCODER)
+        return self.encoder
+
+    @property
+    def width(self) -> int:
+        """The values in a frame, as users have them."""
+        return self.arrays.width if self.arrays else 1 if self.units else self.reads.width
+
+    @property
+    def chunks(self) -> Chunking:
+        return self.encoder.chunks if self.encoder else CHUNKS
+
+    @property
+    def subject(self) -> str:
+        units = f"{self.units} units" if self.units else ""
+        if not self.arrays:
+            return f"{units} of {self.encoder}".removeprefix(" of ")
+        values = f"{self.width} codebook(s) of {units}" if units else f"{self.width} values"
+        return f"{values} at {self.arrays.frame_rate:g} frames a second"
 
 
 class ConverterSizes(Settings):

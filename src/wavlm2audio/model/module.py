@@ -1,7 +1,5 @@
 """The whole model, on batches of tensors: encoder, fusion, unmixer or adapter, and generator."""
 
-from typing import ClassVar
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,34 +7,40 @@ from torch.nn import functional
 from wavlm2audio.dsp import loudness as levels
 from wavlm2audio.dsp.levels import REFERENCE
 from wavlm2audio.dsp.padding import has_values, masked, stretched, valid, widened
-from wavlm2audio.dsp.pitch import track_hertz
-from wavlm2audio.encoders.base import Encoder
+from wavlm2audio.dsp.retiming import Retimer
 from wavlm2audio.errors import InputError
 from wavlm2audio.generators.base import Generator
 from wavlm2audio.generators.hifigan import HifiGan
 from wavlm2audio.generators.spectral import SpectralGenerator
 from wavlm2audio.model.adapters import DilatedAdapter, ResidualAdapter
-from wavlm2audio.model.config import CHUNKS, Chunking, ModelConfig, Origin
+from wavlm2audio.model.analyser import Analyser, checked
+from wavlm2audio.model.config import Chunking, ModelConfig, Origin
 from wavlm2audio.model.fusion import Fusion, Statistics
+from wavlm2audio.model.units import EMBEDDING, Codebook, Embeddings
 from wavlm2audio.model.unmixer import Unmixer
 
 GENERATORS: dict[str, type[Generator]] = {"spectral": SpectralGenerator, "hifigan": HifiGan}
 NO_PITCH = "This model takes no pitch track. Those that `fit` makes for middle layers do."
+_PITCH_SLACK = 6  # Steps, and two frames more.
 _ADAPTERS = {"dilated": DilatedAdapter, "residual": ResidualAdapter}
 
 
-class VocoderModule(nn.Module):
+class VocoderModule(Analyser):
     """Each clip of a padded batch comes out as it does alone, with zeros after its end."""
 
-    chunking: ClassVar[Chunking] = CHUNKS  # How long audio is cut for `forward`.
-
     def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
-        self.config, self.rates = config, config.rates
-        width = config.encoder.width
-        self.encoder: Encoder | None = None  # Stored apart, and not needed to decode.
-        self.fusion = Fusion(len(config.encoder.layers), learned=config.fusion == "learned")
+        super().__init__(config.rates)
+        self.config, encoder, units = config, config.encoder, config.units
+        rate = config.arrays.frame_rate if config.arrays else self.rates.frames
+        self.retimer = Retimer(rate, self.rates.frames, discrete=bool(units))
+        self.width = width = config.width * self.retimer.stack  # Of a frame at `rates.frames`.
+        self.fusion = Fusion(
+            len(encoder.layers) if encoder else 1, learned=config.fusion == "learned"
+        )
         self.statistics = Statistics(width)
+        self.codebook = Codebook(units, encoder.width) if units and encoder else None
+        self.embeddings = Embeddings(units, config.width) if units else None
+        width = EMBEDDING * self.retimer.stack if units else width
         self.unmixer: Unmixer | None = None
         self.adapter: nn.Module | None = None
         if config.unmixer:
@@ -52,31 +56,25 @@ class VocoderModule(nn.Module):
         )
 
     @property
+    def chunking(self) -> Chunking:
+        """How long audio is cut for `forward`."""
+        return self.config.chunks
+
+    @property
     def origin(self) -> Origin:
-        return Origin(encoder=self.config.encoder, weights=tuple(self.fusion.weights.tolist()))
+        return Origin(
+            encoder=self.config.reads,
+            weights=tuple(self.fusion.weights.tolist()),
+            codebook=self.codebook.fingerprint() if self.codebook else None,
+        )
 
-    def encode(self, audio: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """(batch, samples) to (batch, frames, width) features, and each clip's frames."""
-        assert self.encoder is not None, "Vocoder.module comes with its encoder"
-        lengths, hop = _checked(audio, "samples", lengths), self.rates.input_hop
-        frames = None if lengths is None else (lengths + hop - 1) // hop
-        features = self.fusion(self.encoder(levels.for_encoder(audio, hop, lengths), frames))
-        if frames is None:
-            return features, torch.full(audio.shape[:1], features.shape[1], device=audio.device)
-        return masked(features, frames), frames
+    @property
+    def holds_level(self) -> bool:
+        return bool(self.config.arrays and self.config.arrays.holds_level)
 
-    def loudness(self, audio: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """(batch,): each clip's RMS, which the features do not keep."""
-        lengths = _checked(audio, "samples", lengths)
-        return levels.rms(levels.centred(audio, lengths), lengths)[:, 0]
-
-    def pitch(self, audio: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """(batch, 2 frames): Hz, or 0 where unvoiced. It is tracked, so it has no gradient."""
-        lengths, hop = _checked(audio, "samples", lengths), self.rates.input_hop
-        clips = audio if lengths is None else map(lambda x, n: x[:n], audio, lengths)
-        tracks = (track_hertz(levels.for_encoder(clip[None], hop)) for clip in clips)
-        steps = 2 * -(-audio.shape[1] // hop)
-        return torch.cat([functional.pad(hertz, (0, steps - hertz.shape[1])) for hertz in tracks])
+    def fuse(self, states: Tensor) -> Tensor:
+        fused: Tensor = self.fusion(states)
+        return self.codebook(fused) if self.codebook else fused
 
     def decode(
         self,
@@ -89,21 +87,57 @@ class VocoderModule(nn.Module):
         """(batch, frames, width) to (batch, samples), at -26 dBFS unless `loudness` is given.
 
         That is each clip's RMS as (batch,), or the RMS around each frame as (batch, frames).
-        `pitch` is (batch, 2 frames), in Hz, with 0 where unvoiced.
+        `pitch` is in Hz every 10 ms, with 0 where unvoiced. Units are integers.
         """
-        frames = _checked(features, f"frames, {self.config.encoder.width}", frames)
+        if self.embeddings and isinstance(features, Tensor) and features.ndim == 2:
+            features = features[..., None]
+        kind = "an integer" if self.embeddings else "a float"
+        frames = checked(features, f"frames, {self.config.width}", frames, kind)
+        if self.config.arrays:
+            return self._decode_arrays(features, frames, loudness, pitch)
+        return self._levelled(self.render(features, frames, pitch), frames, loudness)
+
+    def _decode_arrays(
+        self, x: Tensor, given: Tensor | None, loudness: Tensor | float | None, pitch: Tensor | None
+    ) -> Tensor:
+        if loudness is not None and self.holds_level:
+            raise InputError("This model's features hold their own loudness, so it takes none.")
+        retimer, hop = self.retimer, self.rates.output_hop
+        frames = None if given is None else retimer.length(given)
+        pitch = None if pitch is None else self.fitted_pitch(pitch, retimer.length(x.shape[1]))
+        audio = self._levelled(self.render(retimer(x, given), frames, pitch), frames, loudness)
+        audio = audio[:, : retimer.length(x.shape[1], hop)]
+        return masked(audio, None if given is None else retimer.length(given, hop))
+
+    def fitted_pitch(self, pitch: Tensor, frames: int) -> Tensor:
+        """Feature extractors round a clip's length each in their own way."""
+        spare, slack = 2 * frames - pitch.shape[-1], _PITCH_SLACK + self.retimer.length(2, 2)
+        if has_values(pitch) and abs(spare) > slack:
+            raise InputError(
+                f"The pitch track needs about {2 * frames} values, one every 10 ms, "
+                f"not {pitch.shape[-1]}."
+            )
+        return functional.pad(pitch, (0, slack))[..., : 2 * frames]
+
+    def render(self, features: Tensor, frames: Tensor | None, pitch: Tensor | None) -> Tensor:
+        """From frames at the model's own rate, to audio at the reference level."""
         if pitch is not None and not self.generator.takes_pitch:
             raise InputError(NO_PITCH)
-        if pitch is not None and pitch.shape != (len(features), 2 * features.shape[1]):
+        if pitch is not None and pitch.shape != (features.shape[0], 2 * features.shape[1]):
             raise InputError(f"Pitch is (batch, 2 frames), not {tuple(pitch.shape)}.")
         features = masked(widened(features), frames)
         x = features if self.unmixer is None else self.unmixer(features, frames)
-        audio = masked(self.generate(x, frames, pitch), stretched(frames, self.rates.output_hop))
+        return masked(self.generate(x, frames, pitch), stretched(frames, self.rates.output_hop))
+
+    def _levelled(
+        self, audio: Tensor, frames: Tensor | None, loudness: Tensor | float | None
+    ) -> Tensor:
         if loudness is None:
             return audio
         loudness = torch.as_tensor(loudness)
         loudness = loudness if loudness.ndim else loudness.expand(len(audio))
-        if loudness.shape not in (features.shape[:1], features.shape[:2]):
+        shape = audio.shape[0], audio.shape[1] // self.rates.output_hop
+        if loudness.shape not in (shape[:1], shape):
             raise InputError(f"Loudness is (batch,) or (batch, frames), not {loudness.shape}.")
         return self.at_loudness(audio, loudness, frames, whole=loudness.ndim == 1)
 
@@ -111,7 +145,7 @@ class VocoderModule(nn.Module):
         self, audio: Tensor, lengths: Tensor | None = None, *, pitch: Tensor | None = None
     ) -> Tensor:
         """Encodes and decodes, keeping each clip's length and loudness."""
-        lengths, rates = _checked(audio, "samples", lengths), self.rates
+        lengths, rates = checked(audio, "samples", lengths), self.rates
         features, frames = self.encode(audio, lengths)
         level = self.loudness(audio, lengths)
         made = self.decode(
@@ -126,7 +160,8 @@ class VocoderModule(nn.Module):
 
     def adapt(self, unmixed: Tensor, frames: Tensor | None = None) -> Tensor:
         """The generator's input."""
-        return unmixed if self.adapter is None else self.adapter(unmixed, frames)
+        x: Tensor = self.embeddings(unmixed) if self.embeddings else unmixed
+        return x if self.adapter is None else self.adapter(x, frames)
 
     def generate(
         self, unmixed: Tensor, frames: Tensor | None = None, pitch: Tensor | None = None
@@ -150,25 +185,3 @@ class VocoderModule(nn.Module):
         if whole:
             audio = levels.corrected(audio, level, stretched(frames, hop))
         return levels.limited(audio)
-
-
-def _checked(batch: Tensor, axes: str, lengths: Tensor | None) -> Tensor | None:
-    """The lengths, on the batch's device. `axes` names those after the first."""
-    _, *width = axes.split(", ")
-    fits = isinstance(batch, Tensor) and batch.ndim == 2 + len(width) and batch.is_floating_point()
-    if not (fits and batch.numel() and list(batch.shape[2:]) == list(map(int, width))):
-        found = (
-            batch.dtype if isinstance(batch, Tensor) else type(batch).__name__,
-            tuple(getattr(batch, "shape", ())),
-        )
-        raise InputError(
-            f"The module takes a float tensor shaped (batch, {axes}), not {found[0]} {found[1]}."
-        )
-    if lengths is None:
-        return None
-    lengths = torch.as_tensor(lengths, device=batch.device)
-    if lengths.shape != batch.shape[:1] or lengths.is_floating_point():
-        raise InputError(f"Give one integer length for each of the {len(batch)} clips.")
-    if has_values(lengths) and ((lengths < 1) | (lengths > batch.shape[1])).any():
-        raise InputError(f"Each length must be from 1 to {batch.shape[1]}: {lengths.tolist()}.")
-    return lengths.long()

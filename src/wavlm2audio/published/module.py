@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from wavlm2audio.dsp import loudness as levels
 from wavlm2audio.errors import InputError
+from wavlm2audio.model.config import Chunking
 from wavlm2audio.model.module import NO_PITCH, VocoderModule
 from wavlm2audio.published.protocol import CHUNKS
 
@@ -17,7 +18,9 @@ _SHORTEST = 400  # Samples, for one frame.
 class PublishedModule(VocoderModule):
     """It takes raw, unpadded audio, and its output is stretched to the input's length."""
 
-    chunking = CHUNKS
+    @property
+    def chunking(self) -> Chunking:
+        return CHUNKS
 
     def forward(
         self, audio: Tensor, lengths: Tensor | None = None, *, pitch: Tensor | None = None

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Iterator
 from typing import Any
 
 import jinja2
@@ -38,18 +39,18 @@ def audio_url(samples: Samples) -> str:
     return data_url("audio/flac", buffer.getvalue())
 
 
-def decibels(samples: Samples) -> Samples:
-    """(bins, columns), 0 at the loudest point and no lower than -80."""
-    power = power_spectrogram(samples, 512, max(80, len(samples) // _MAX_COLUMNS)).T + 1e-20
-    levels: Samples = (10 * np.log10(power / max(power.max(), 1e-12))).clip(min=-_RANGE_DB)
-    return levels
+def decibels(*clips: Samples) -> list[Samples]:
+    """(bins, columns) for each, with 0 at the loudest point of all, and no lower than -80."""
+    powers = [power_spectrogram(x, 512, max(80, len(x) // _MAX_COLUMNS)).T + 1e-20 for x in clips]
+    loudest = max([1e-12, *(power.max() for power in powers)])
+    return [(10 * np.log10(power / loudest)).clip(min=-_RANGE_DB) for power in powers]
 
 
-def spectrogram_jpeg(samples: Samples) -> bytes:
-    """0 to 8 kHz from bottom to top."""
+def spectrograms(*clips: Samples) -> Iterator[bytes]:
+    """JPEG pictures on one scale, with 0 to 8 kHz from bottom to top."""
     from matplotlib import colormaps
 
-    pixels = colormaps["magma"](decibels(samples)[::-1] / _RANGE_DB + 1, bytes=True)
-    buffer = io.BytesIO()
-    Image.fromarray(pixels[..., :3]).save(buffer, "JPEG", quality=80)
-    return buffer.getvalue()
+    for levels in decibels(*clips):
+        pixels, buffer = colormaps["magma"](levels[::-1] / _RANGE_DB + 1, bytes=True), io.BytesIO()
+        Image.fromarray(pixels[..., :3]).save(buffer, "JPEG", quality=80)
+        yield buffer.getvalue()

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -40,6 +41,7 @@ SUFFIXES = frozenset(
 )
 _BLOCK, _HEAD_BLOCKS = 1 << 18, 8
 _AUDIBLE_LOSS = 0.015  # In seconds.
+_PREROLL = 0.5  # Seconds that a codec needs to settle after a seek.
 _DAMAGED = "not audio, or damaged or truncated"
 
 
@@ -100,37 +102,55 @@ def native_blocks(
 ) -> Iterator[tuple[Samples, int]]:
     """The file as stored: (channels, samples) blocks, each with the rate that it starts at."""
     with opened(path, track) as (container, audio):
-        start += float((audio.start_time or 0) * (audio.time_base or 0)) if start else 0
-        if start and audio.time_base:
-            container.seek(int(start / audio.time_base), stream=audio)
-        decoder = Decoder(container, audio)
-        frames = decoder.frames()
-        if start or seconds is not None:
-            frames = _part(frames, start, seconds or np.inf)
-        layout, empty = None, True
-        for _, run in itertools.groupby(frames, lambda f: (f.rate, f.layout.name, f.format.name)):
-            converter = None
-            for joined in itertools.chain(_joined(run), [None]):
-                if joined and not converter:
-                    layout = layout or (joined.layout, joined.rate)
-                    converter = av.AudioResampler("fltp", *layout)
-                for block in converter.resample(joined) if converter else ():
-                    planes = [np.frombuffer(p, np.float32, block.samples) for p in block.planes]  # type: ignore[call-overload]
-                    empty = False
-                    yield checked(np.stack(planes), block.rate), block.rate
-        lost = decoder.lost_seconds(path) if not start and seconds is None else 0
+        decoder, empty = Decoder(container, audio), True
+        whole = not start and seconds is None
+        for block in _planar(decoder.frames()) if whole else _part(decoder, start, seconds):
+            empty = False
+            yield block
+        lost = decoder.lost_seconds(path) if whole else 0
         if empty:
             raise InputError(_DAMAGED if decoder.skipped else "it holds no samples")
         if warn and lost >= _AUDIBLE_LOSS:
             log.warning("Warning: %s: %.2f s of it is missing or cannot be decoded.", path, lost)
 
 
-def _part(frames: Iterator[av.AudioFrame], start: float, seconds: float) -> Iterator[av.AudioFrame]:
-    for frame in frames:
-        if not start or (frame.time or 0) + frame.samples / frame.rate > start:
+def _planar(frames: Iterator[av.AudioFrame]) -> Iterator[tuple[Samples, int]]:
+    layout = None
+    for _, run in itertools.groupby(frames, lambda f: (f.rate, f.layout.name, f.format.name)):
+        converter = None
+        for joined in itertools.chain(_joined(run), [None]):
+            if joined and not converter:
+                layout = layout or (joined.layout, joined.rate)
+                converter = av.AudioResampler("fltp", *layout)
+            for block in converter.resample(joined) if converter else ():
+                planes = [np.frombuffer(p, np.float32, block.samples) for p in block.planes]  # type: ignore[call-overload]
+                yield checked(np.stack(planes), block.rate), block.rate
+
+
+def _part(decoder: Decoder, start: float, seconds: float | None) -> Iterator[tuple[Samples, int]]:
+    """Cut to the sample, if the container's clock is that fine."""
+    stream, frames = decoder.stream, decoder.frames()
+    if not (first := next(frames, None)):
+        return
+    if start > _PREROLL and stream.time_base and first.time is not None:
+        start += first.time
+        decoder.container.seek(int((start - _PREROLL) / stream.time_base), stream=stream)
+        if not (first := next(frames := decoder.frames(), None)):
+            return
+        start -= first.time or 0
+    skip = max(0, round(start * first.rate))
+    end = sys.maxsize if seconds is None else skip + round(seconds * first.rate)
+
+    def needed(count: int) -> Iterator[av.AudioFrame]:
+        for frame in itertools.chain([first], frames):
             yield frame
-            if (seconds := seconds - frame.samples / frame.rate) <= 0:
+            if (count := count - frame.samples) <= 0:
                 return
+
+    for block, rate in _planar(needed(end)):
+        if (kept := block[:, max(0, skip) : max(0, end)]).size:
+            yield kept, rate
+        skip, end = skip - block.shape[1], end - block.shape[1]
 
 
 def _joined(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
@@ -145,7 +165,7 @@ def _joined(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
 
 
 class Recording:
-    """A file or a pipe, opened to be read once. A part is cut to the codec's nearest frames."""
+    """A file or a pipe, or a part of one, opened to be read once."""
 
     def __init__(
         self,

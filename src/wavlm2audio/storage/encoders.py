@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from wavlm2audio.encoders.base import Encoder
 from wavlm2audio.encoders.wav2vec import EncoderShape, Wav2VecEncoder, span
 from wavlm2audio.errors import InputError
 from wavlm2audio.model.config import EncoderConfig
-from wavlm2audio.storage import hub
+from wavlm2audio.storage import hub, pretrained
 from wavlm2audio.storage.formats import reading
 from wavlm2audio.storage.tensors import fold_weight_norm, read_tensors
 
@@ -47,7 +48,8 @@ class EncoderSource:
 
     name: str
     revision: str | None
-    shape: EncoderShape
+    depth: int
+    shape: EncoderShape | None  # None leaves it to transformers.
 
     @classmethod
     def open(cls, name: str, revision: str | None = None) -> "EncoderSource":
@@ -64,35 +66,35 @@ class EncoderSource:
                 fields["do_normalize"] = json.loads(extra.read_bytes()).get("do_normalize", True)
             else:  # Large models were all trained on normalised audio.
                 fields["do_normalize"] = fields.get("feat_extract_norm") == "layer"
-            try:
+            with suppress(ValidationError):
                 shape = TypeAdapter(EncoderShape).validate_python(fields)
-            except ValidationError as error:
-                problem = error.errors()[0]
-                raise InputError(
-                    f"{name} is not a supported encoder: its {problem['loc'][0]} is "
-                    f"{problem['input']!r}. {problem['msg']}."
-                ) from error
-            if span(shape.conv_kernel, shape.conv_stride) != (320, 400):
-                raise InputError(f"{name}'s frames are not 400 samples long and 320 apart.")
-        return cls(name, revision, shape)
+                if span(shape.conv_kernel, shape.conv_stride) == (320, 400):
+                    return cls(name, revision, shape.num_hidden_layers, shape)
+        return cls(name, revision, pretrained.depth_of(name, revision), None)
 
-    def load(self, layers: Sequence[int]) -> Encoder:
-        names = ["model.safetensors", "pytorch_model.bin"]
-        path = hub.fetch(
-            self.name, names, revision=self.revision, remedy=_REMEDY, beside="config.json"
-        )
-        with reading(path, "an encoder's weights"):
-            return build_encoder(self.shape, layers, read_tensors(path))
+    def load(self, layers: Sequence[int], *, normalize: bool = True) -> Encoder:
+        """Without `normalize` it takes raw audio, whatever its own files say."""
+        encoder: Encoder
+        if max(layers) > self.depth:
+            raise InputError(f"The encoder has layers 0 to {self.depth}, not {max(layers)}.")
+        if self.shape is None:
+            encoder = pretrained.load(self.name, self.revision, self.depth, layers)
+        else:
+            names = ["model.safetensors", "pytorch_model.bin"]
+            path = hub.fetch(
+                self.name, names, revision=self.revision, remedy=_REMEDY, beside="config.json"
+            )
+            with reading(path, "an encoder's weights"):
+                encoder = build_encoder(self.shape, layers, read_tensors(path))
+        if not normalize:
+            encoder.normalises, encoder.raw = False, True
+        return encoder
 
 
 def build_encoder(
     shape: EncoderShape, layers: Sequence[int], tensors: Mapping[str, Tensor]
 ) -> Encoder:
     """An encoder from tensors that carry transformers' names, with or without a task's head."""
-    if max(layers) > shape.num_hidden_layers:
-        raise InputError(
-            f"The encoder has layers 0 to {shape.num_hidden_layers}, not {max(layers)}."
-        )
     renamed = {}
     for key, tensor in fold_weight_norm(tensors).items():
         for pattern, replacement in _RENAMES.items():
@@ -120,6 +122,8 @@ def describe(encoder: Encoder, name: str, revision: str | None = None) -> Encode
         width=encoder.width,
         depth=encoder.depth,
         normalises=encoder.normalises,
+        raw=encoder.raw,
+        window=encoder.fixed_seconds,
         fingerprint=encoder.fingerprint(),
     )
 
@@ -130,6 +134,7 @@ def load_matching(wanted: EncoderConfig, copy: str | None = None) -> Encoder:
     encoder = source.load(wanted.layers)
     if wanted.normalises is not None:  # A copy may lack the file that says so.
         encoder.normalises = wanted.normalises
+    encoder.raw = wanted.raw
     found = describe(encoder, source.name)
     if found.fingerprint != wanted.fingerprint:
         raise InputError(

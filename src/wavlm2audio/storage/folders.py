@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,6 +29,7 @@ class Plan:
     skipped: Skipped = field(default_factory=Skipped)
     named: bool = False  # Whether the user typed the output's name.
     suffix: str = ""  # Of the format to write, for a pipe.
+    makers: dict[Path, Callable[[], object]] = field(default_factory=dict)  # Of inputs yet to cut.
 
     @property
     def paths(self) -> list[Path]:
@@ -79,7 +80,7 @@ def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
     return [folder / name for name in names if name[0] != "." and not os.path.isdir(folder / name)]
 
 
-def _listed_in(table: Path, names: Sequence[Path]) -> list[tuple[Path, Path]]:
+def listed_in(table: Path, names: Sequence[Path]) -> list[tuple[Path, Path]]:
     """Mirrored from the table's folder or, if they lie elsewhere, from the one that holds them."""
     if not names:
         raise InputError(f"{table} lists no files.")
@@ -94,16 +95,16 @@ def gather(
     inputs: Sequence[Path],
     suffixes: Collection[str],
     avoided: Path | None = None,
-    tables: Mapping[Path, Sequence[Path]] | None = None,
+    tables: Mapping[Path, Sequence[tuple[Path, Path]]] | None = None,
 ) -> Plan:
     """Each input file, with its place in a tree that mirrors the inputs.
 
-    `tables` has the names that each manifest among them lists.
+    `tables` has those pairs for each manifest or dataset among them.
     """
     found = Plan()
     for source in inputs:
         if tables and source in tables:
-            found.pairs += _listed_in(source, tables[source])
+            found.pairs += tables[source]
             continue
         if not (source.exists() or is_pipe(source)):
             raise InputError(f"{source} does not exist.")
@@ -157,7 +158,7 @@ def plan(
     *,
     reads: Collection[str],
     writes: Sequence[str],
-    tables: Mapping[Path, Sequence[Path]] | None = None,
+    tables: Mapping[Path, Sequence[tuple[Path, Path]]] | None = None,
 ) -> Plan:
     """Pairs each input file with its output. A folder's files end in `writes[0]`."""
     found = gather(inputs, reads, output, tables)

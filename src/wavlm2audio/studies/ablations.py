@@ -9,7 +9,7 @@ from typing import Any
 
 from wavlm2audio.corpus.clips import hold_out, read_clips
 from wavlm2audio.errors import InputError
-from wavlm2audio.evaluation import pairing, scoring
+from wavlm2audio.evaluation import scoring
 from wavlm2audio.evaluation.measures import Options
 from wavlm2audio.evaluation.results import Results
 from wavlm2audio.model.config import parse_layers
@@ -47,7 +47,7 @@ class Study:
         """One model for each learned fusion of the last N, single layer and plain average."""
         if not isinstance(self.recipe, VocoderRecipe):
             raise InputError("The layer study needs a vocoder's recipe.")
-        depth = EncoderSource.open(self.recipe.encoder).shape.num_hidden_layers
+        depth = EncoderSource.open(self.recipe.encoder).depth
         choices = {f"last-{n}": (f"last:{n}", "learned") for n in last}
         choices |= {f"average-{n}": (f"last:{n}", "average") for n in averaged}
         choices |= {f"layer-{n}": (str(n), "learned") for n in single}
@@ -92,9 +92,7 @@ class Study:
         """The clips to score, found before any training so that a mistake costs nothing."""
         clips = read_clips(self.data)
         held = hold_out(clips, self.recipe.validation_clips, self.recipe.seed)[1]
-        originals = (
-            pairing.references(self.test, None) if self.test else {c.name: c.path for c in held}
-        )
+        originals = {c.name: c.path for c in (read_clips(self.test) if self.test else held)}
         writing.write_text(self.output / _MARKER, "")
         return originals
 
@@ -113,7 +111,7 @@ class Study:
                 origin = vocoder.origin
                 weights[name] = dict(zip(origin.encoder.layers, origin.weights, strict=True))
                 systems[name] = scoring.reconstruct_all(vocoder, originals, Path(scratch, name))
-            clips, _ = scoring.score_all(originals, systems, self.options)
+            clips, _ = scoring.score_all(originals, systems, self.options, {})
         about = {"recipe": self.recipe.model_dump(mode="json"), "fusion_weights": weights}
         results = Results(self.options, names, clips, about=about)
         results.write_json(self.output / "results.json")

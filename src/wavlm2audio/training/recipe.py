@@ -21,7 +21,13 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from wavlm2audio.errors import InputError
-from wavlm2audio.model.config import Architecture, ConverterSizes, HighBandConfig
+from wavlm2audio.model.config import (
+    HIGHEST_FRAME_RATE,
+    LOWEST_FRAME_RATE,
+    Architecture,
+    ConverterSizes,
+    HighBandConfig,
+)
 from wavlm2audio.model.module import GENERATORS
 from wavlm2audio.settings import Precision, Settings
 
@@ -138,6 +144,10 @@ class EncodedRecipe(Recipe):
 
 class VocoderRecipe(EncodedRecipe):
     model: Architecture = Architecture()
+    normalize: bool = True
+    units: int | None = Field(None, ge=2, le=10_000)
+    features: str | None = None  # A folder of arrays, to read in place of the encoder.
+    frame_rate: float | None = Field(None, ge=LOWEST_FRAME_RATE, le=HIGHEST_FRAME_RATE)
     layers_from_init: bool = False
     unmix_stages: int = Field(0, ge=0, le=64)
     whitening: Share = 0.5
@@ -151,6 +161,10 @@ class VocoderRecipe(EncodedRecipe):
     def _knows_its_features(self) -> Self:
         if self.perturbed and not (self.init and self.fusion_learning_rate == 0):
             raise ValueError("perturbed needs settled features: init, and fusion_learning_rate 0")
+        if self.features and (self.units or not self.normalize):
+            raise ValueError("units and normalize are for an encoder, and not for features")
+        if self.frame_rate and not self.features:
+            raise ValueError("frame_rate goes with features")
         return self
 
 

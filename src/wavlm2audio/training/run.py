@@ -26,6 +26,7 @@ from wavlm2audio.training.recipe import (
 )
 from wavlm2audio.training.run_folder import RunFolder
 from wavlm2audio.training.schedule import Schedule
+from wavlm2audio.training.tasks.arrays import ArraysTask
 from wavlm2audio.training.tasks.base import Task
 from wavlm2audio.training.tasks.converter import ConverterTask
 from wavlm2audio.training.tasks.high_band import HighBandTask
@@ -39,7 +40,7 @@ _TASKS: dict[type[Recipe], Callable[[Any, Runtime, Path | None], Task]] = {
     HighBandRecipe: HighBandTask,
 }
 # Shares of a time budget.
-_UNMIXING_SHARE = 0.1
+_FITTING_SHARE = 0.1
 _ENCODING_SHARE = 0.27
 _CLOSING_SHARE, _CLOSING_SECONDS = 0.035, 5  # For the last validation and save.
 
@@ -79,12 +80,17 @@ def train(
     saved = origin.load()
     with torch.random.fork_rng([]):
         torch.manual_seed(recipe.seed)
-        task = _TASKS[type(recipe)](recipe, runtime, origin.model if saved else None)
+        resumed = origin.model if saved else None
+        task: Task
+        if isinstance(recipe, VocoderRecipe) and recipe.features:
+            task = ArraysTask(recipe, runtime, resumed, clips, held)
+        else:
+            task = _TASKS[type(recipe)](recipe, runtime, resumed)
     settings |= task.identity()
     pieces, trainables = task.select(clips), task.objective.trainables
     for name in trainables.keys() & saved["parts"].keys() if saved else ():
         trainables[name].load_state_dict(saved["parts"][name])
-    task.initialise(pieces, started + _UNMIXING_SHARE * budget)
+    task.initialise(pieces, started + _FITTING_SHARE * budget)
     _agree_on_weights(task, world)
     task.hold_out(held)
 

@@ -28,7 +28,7 @@ _FIRST_SUFFIXES = (
     ".wav .flac .mp3 .ogg .opus .m4a .webm .wave .w64 .aif .aiff .aifc "
     ".au .caf .sph .oga .aac .mp4 .mov .3gp .amr .mka .weba .wma"
 )
-_FREE = ("precision", "save_minutes", "workers")  # These may change within a run.
+_FREE = ("precision", "save_minutes", "workers", "features")  # These may change within a run.
 _JOB = {"encoder", "layers", "init", "model.generator.kind"}
 
 
@@ -76,7 +76,7 @@ class RunFolder:
         if not first or table_of(data) or not data.is_dir():
             return read_clips(data)
         names = (name for _, name in folders.gather([data], _FIRST_SUFFIXES.split()).pairs)
-        return [Clip(data, name.as_posix(), name.parent.as_posix()) for name in names]
+        return [Clip(data / name, name.as_posix(), name.parent.as_posix()) for name in names]
 
     def check(self, settings: Mapping[str, Any]) -> None:
         """Refuses a folder that holds anything but a run with these settings."""

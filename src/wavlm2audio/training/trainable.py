@@ -19,7 +19,9 @@ class Trainable:
     ) -> None:
         self.module = module.to(runtime.device).train()
         self.weights = [weight for weight in module.parameters() if weight.requires_grad]
+        tables = {id(m.weight) for m in module.modules() if isinstance(m, nn.Embedding)}
         matrices = [w for w in self.weights if muon and w.ndim > 1 and min(w.shape[:2]) > 1]
+        matrices = [w for w in matrices if id(w) not in tables]
         logits = [
             m.logits for m in module.modules() if isinstance(m, Fusion) and m.logits.requires_grad
         ]

@@ -52,7 +52,7 @@ class CacheWriter:
         targets, states = [], []
         for index, piece in enumerate(self.pieces[start : start + _SHARD_PIECES], start):
             random = np.random.default_rng([self.recipe.seed, index])
-            source, target = as_pair(piece.read(self.recipe, random))
+            source, target = as_pair(piece.read(self.recipe, random), raw=self.extractor.raw)
             states.append(self.extractor(source).cpu())
             targets.append(target.half().view(-1, RATES.output_hop))
         tensors = {"audio": torch.cat(targets), "frames": torch.tensor(list(map(len, targets)))}

@@ -18,6 +18,7 @@ _ROUND_FRAMES = 64  # A GPU plans its convolutions anew for each length.
 class Extractor:
     def __init__(self, encoder: Encoder, runtime: Runtime, unmixer: Unmixer | None = None) -> None:
         self.runtime, self.encoder = runtime, runtime.prepared(encoder)
+        self.raw = encoder.raw
         self.unmixer = unmixer and runtime.prepared(unmixer)
         self.names = ["unmixed"] if unmixer else [str(layer) for layer in encoder.wanted]
         self.width = unmixer.guess.out_features if unmixer else encoder.width
@@ -31,6 +32,7 @@ class Extractor:
             self.names,
             unmixer,
             self.runtime.precision,
+            *["raw"] * self.raw,
         ]
 
     def __call__(self, audio: Tensor) -> Tensor:

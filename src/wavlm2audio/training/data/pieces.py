@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wavlm2audio import audio
 from wavlm2audio.corpus.clips import Clip, shuffle_key
 from wavlm2audio.dsp import levels, loudness
 from wavlm2audio.dsp.waveform import Samples, within_scale
@@ -33,10 +32,10 @@ class Piece:
     def samples(self) -> Samples:
         """Silence if the file is damaged, so that one file cannot end a run of days."""
         try:
-            samples = audio.read(self.clip.path, self.start, None if self.last else self.seconds)
+            samples = self.clip.read(self.start, None if self.last else self.seconds)
             return within_scale(samples - samples.mean())
         except InputError as error:
-            log.warning("Skipping %s: %s", self.clip.path, getattr(error, "reason", error))
+            log.warning("Skipping %s: %s", self.clip.source, getattr(error, "reason", error))
             return np.zeros(RATES.input_hop, np.float32)
 
     def read(self, recipe: Recipe, random: np.random.Generator) -> Samples:
@@ -50,12 +49,14 @@ def select(clips: Sequence[Clip], hours: float | None, seed: int) -> list[Piece]
     """Up to `hours` of pieces, shuffled so that any beginning of them is a fair sample."""
     pieces: list[Piece] = []
     problems, tried, total = [], 0, 0.0
-    for clip in sorted(clips, key=lambda clip: shuffle_key(seed, clip.name)):
+
+    def place(clip: Clip) -> bytes:
+        return shuffle_key(seed, (clip.excerpt and clip.excerpt.neighbours()) or clip.name)
+
+    for clip in sorted(clips, key=place):
         tried += 1
         try:
-            seconds = (
-                clip.seconds if clip.seconds and clip.path.is_file() else audio.duration(clip.path)
-            )
+            seconds = clip.duration()
         except InputError as error:
             problems.append(error)
             continue
@@ -72,8 +73,8 @@ def select(clips: Sequence[Clip], hours: float | None, seed: int) -> list[Piece]
     return sorted(pieces, key=lambda piece: shuffle_key(seed, f"{piece.start}{piece.clip.name}"))
 
 
-def as_pair(samples: Samples) -> tuple[Tensor, Tensor]:
+def as_pair(samples: Samples, *, raw: bool = False) -> tuple[Tensor, Tensor]:
     """What the encoder takes, and what the decoder should say: the same at its fixed loudness."""
-    prepared = loudness.for_encoder(torch.tensor(samples)[None], RATES.input_hop)[0]
+    prepared = loudness.for_encoder(torch.tensor(samples)[None], RATES.input_hop, raw=raw)[0]
     level = float(loudness.rms(prepared[None, : len(samples)]))
     return prepared, prepared * (levels.REFERENCE / level if samples.std() > 1e-6 else 0)

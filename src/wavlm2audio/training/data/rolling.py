@@ -12,9 +12,9 @@ from torch import Tensor
 from wavlm2audio.dsp.pitch import track_hertz
 from wavlm2audio.dsp.waveform import Samples
 from wavlm2audio.training.data.batches import Batch, Crops
-from wavlm2audio.training.data.extractor import Extractor
 from wavlm2audio.training.data.pieces import RATES, Piece, as_pair
-from wavlm2audio.training.data.window import Place, Window
+from wavlm2audio.training.data.sources import Source
+from wavlm2audio.training.data.window import Window
 from wavlm2audio.training.recipe import Recipe
 
 _PASSAGE_FRAMES = 40  # On each side of a crop: longer than a pause within a sentence.
@@ -22,12 +22,19 @@ _MOST_BOOST = 50
 
 
 @dataclass
-class _Fresh:
-    source: Samples
+class Fresh:
+    source: Samples  # What gives its states.
     target: Samples  # (frames, hop)
     pitch: Samples  # (frames, 2), or no columns if it is not wanted.
     levels: Samples
+    gain: float = 1  # That brings the target to the reference level.
     states: Tensor | None = None
+
+    @classmethod
+    def of(cls, source: Tensor, target: Tensor, *, tracked: bool) -> "Fresh":
+        frames = target.view(-1, RATES.output_hop).numpy()
+        pitch = track_hertz(target[None]).view(-1, 2).numpy() if tracked else frames[:, :0]
+        return cls(source.numpy(), frames, pitch, frames.std(1))
 
     def boost(self, start: int, frames: int) -> float:
         """The gain that brings a quiet passage near the piece's loudest."""
@@ -40,32 +47,28 @@ class _Fresh:
         return slice(start, start + frames) if whole else np.arange(frames) % len(self.target)
 
 
-def _read(
-    pieces: Sequence[Piece], recipe: Recipe, tracked: bool, index: int, random: Generator
-) -> _Fresh:
-    source, target = as_pair(pieces[index].read(recipe, random))
-    frames = target.view(-1, RATES.output_hop).numpy()
-    pitch = track_hertz(target[None]).view(-1, 2).numpy() if tracked else frames[:, :0]
-    return _Fresh(source.numpy(), frames, pitch, frames.std(1))
+def read_audio(
+    recipe: Recipe, piece: Piece, random: Generator, *, raw: bool, tracked: bool
+) -> Fresh:
+    return Fresh.of(*as_pair(piece.read(recipe, random), raw=raw), tracked=tracked)
+
+
+Read = Callable[[Piece, Generator], Fresh]
+
+
+def _read(read: Read, pieces: Sequence[Piece], index: int, random: Generator) -> Fresh:
+    return read(pieces[index], random)
 
 
 class RollingCrops(Crops):
-    def __init__(
-        self,
-        pieces: Sequence[Piece],
-        extractor: Extractor,
-        recipe: Recipe,
-        place: Place,
-        *,
-        tracked: bool = False,
-    ) -> None:
-        seconds = np.array([piece.seconds for piece in pieces])
-        super().__init__((seconds * RATES.frames).astype(np.int64), recipe)
-        self.extractor, self.tracked = extractor, tracked
-        read = partial(_read, pieces, recipe, tracked)
-        self.window = Window(read, seconds.tolist(), recipe, place)
+    def __init__(self, source: Source, read: Read, extractor: Callable[[Tensor], Tensor]) -> None:
+        """`read` may run in another process, and `extractor` runs in the training thread."""
+        seconds = np.array([piece.seconds for piece in source.pieces])
+        super().__init__((seconds * RATES.frames).astype(np.int64), source.recipe)
+        self.extractor, numbered = extractor, partial(_read, read, source.pieces)
+        self.window = Window(numbered, seconds.tolist(), self.recipe, source.place)
 
-    def _states(self, fresh: _Fresh) -> Tensor:
+    def _states(self, fresh: Fresh) -> Tensor:
         if fresh.states is None:
             fresh.states = self.extractor(torch.from_numpy(fresh.source))
         return fresh.states
@@ -76,10 +79,11 @@ class RollingCrops(Crops):
         crops = [(fresh, fresh.rows(start, frames)) for fresh, start in starts]
         audio = torch.from_numpy(np.stack([fresh.target[rows] for fresh, rows in crops]))
         pitch = torch.from_numpy(np.stack([fresh.pitch[rows] for fresh, rows in crops]))
-        boosts = torch.tensor([[fresh.boost(start, frames)] for fresh, start in starts])
+        boosted = bool(self.recipe.degraded)
+        gains = [[f.gain * (f.boost(start, frames) if boosted else 1)] for f, start in starts]
         return lambda: Batch(
             audio.flatten(1),
             torch.stack([self._states(fresh)[:, rows] for fresh, rows in crops], 1),
-            boosts if self.recipe.degraded else torch.ones(1, 1),
-            pitch.flatten(1) if self.tracked else None,
+            torch.tensor(gains, dtype=torch.float32),
+            pitch.flatten(1) if pitch.numel() else None,
         )

@@ -52,7 +52,7 @@ class Source:
         recipe, world = self.recipe, self.world
         share = min(1, recipe.cache_gigabytes / self.gigabytes(extractor))
         pieces = self.pieces[: max(1, int(len(self.pieces) * share))]
-        stamps = ((piece, piece.clip.path.stat()) for piece in pieces)
+        stamps = ((piece, piece.clip.source.stat()) for piece in pieces)
         contents = [(p.clip.name, p.start, s.st_size, s.st_mtime_ns) for p, s in stamps]
         augmentation = recipe.augmented, recipe.degraded, recipe.seed
         folder = self.cache_place.folder / digest([extractor.identity(), contents, augmentation])

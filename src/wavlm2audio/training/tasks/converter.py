@@ -41,7 +41,11 @@ class ConverterTask(Task):
     def __init__(self, recipe: ConverterRecipe, runtime: Runtime, resumed: Path | None) -> None:
         source = EncoderSource.open(recipe.encoder)
         self.recipe, self.runtime, self._start = recipe, runtime, resumed or recipe.init
-        self.encoder = source.load(parse_layers(recipe.layers, source.shape.num_hidden_layers))
+        if source.shape is None:
+            raise InputError(
+                "A converter needs an encoder of WavLM's, HuBERT's or wav2vec 2.0's kind."
+            )
+        self.encoder = source.load(parse_layers(recipe.layers, source.depth))
         reads = encoders.describe(self.encoder, source.name, source.revision)
         if len(reads.layers) < 2:
             raise InputError("A converter needs low layers to copy and one to match, like 0,2,4.")
@@ -62,7 +66,7 @@ class ConverterTask(Task):
 
     def hold_out(self, clips: Sequence[Clip]) -> None:
         self._extractor = Extractor(self.encoder, self.runtime)
-        self._held = ValidationSet(clips, self._extractor)
+        self._held = ValidationSet.encoded(clips, self._extractor)
 
     def crops(self, source: Source) -> Crops:
         causal = self.model.attention is not None

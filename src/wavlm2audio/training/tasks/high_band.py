@@ -12,7 +12,6 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from wavlm2audio import audio
 from wavlm2audio.corpus.clips import Clip
 from wavlm2audio.dsp.waveform import RATE, Samples, resample
 from wavlm2audio.errors import InputError
@@ -43,9 +42,9 @@ _DEEPEST = 9  # Under the top of the low band. Deeper holes are the codec's.
 _vocoder = cache(Vocoder.load)
 
 
-def _table(path: Path, start: float, seconds: float | None, decoder: str | None) -> Samples:
+def _table(clip: Clip, start: float, seconds: float | None, decoder: str | None) -> Samples:
     """A row for each step: its low levels, its high levels, and its weight."""
-    samples = np.concatenate(list(audio.stream(path, start, seconds, rate=FULL_RATE)))
+    samples = clip.read(start, seconds, FULL_RATE)
     samples = np.pad(samples, (0, -len(samples) % FULL_STEP))
     narrow = resample(samples, FULL_RATE)
     if decoder:
@@ -60,7 +59,7 @@ def _table(path: Path, start: float, seconds: float | None, decoder: str | None)
 def _read(pieces: Sequence[Piece], decoder: str | None, index: int, random: Generator) -> Samples:
     piece, decoder = pieces[index], decoder if random.random() < _DECODED_SHARE else None
     try:
-        return _table(piece.clip.path, piece.start, None if piece.last else piece.seconds, decoder)
+        return _table(piece.clip, piece.start, None if piece.last else piece.seconds, decoder)
     except InputError as error:
         log.warning("Skipping %s", error)
         return np.zeros((1, BANDS + len(high_band.EDGES_HZ)), np.float32)
@@ -97,7 +96,7 @@ class HighBandTask(Task):
 
     def hold_out(self, clips: Sequence[Clip]) -> None:
         self._held = [
-            torch.from_numpy(_table(clip.path, 0, 10, self.recipe.decoder))[None] for clip in clips
+            torch.from_numpy(_table(clip, 0, 10, self.recipe.decoder))[None] for clip in clips
         ]
 
     def crops(self, source: Source) -> Crops:

@@ -9,14 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wavlm2audio import audio
 from wavlm2audio.corpus.clips import Clip
 from wavlm2audio.dsp.waveform import Samples
 from wavlm2audio.errors import InputError
 from wavlm2audio.evaluation import perceptual
 from wavlm2audio.extras import installed
 from wavlm2audio.training.data.extractor import Extractor
-from wavlm2audio.training.data.pieces import as_pair
+from wavlm2audio.training.data.pieces import Piece, as_pair
 from wavlm2audio.training.losses.audio import mel
 
 log = logging.getLogger(__name__)
@@ -34,17 +33,26 @@ class Validation:
 
 
 class ValidationSet:
-    def __init__(self, clips: Sequence[Clip], extractor: Extractor) -> None:
+    def __init__(
+        self, clips: Sequence[Clip], read: Callable[[Piece], tuple[Tensor, Tensor]]
+    ) -> None:
+        """`read` gives a piece's states and its target."""
         self.pairs: list[tuple[Tensor, Tensor]] = []
         for clip in clips:
             try:
-                source, target = as_pair(audio.read(clip.path, 0, _SECONDS))
+                self.pairs.append(read(Piece(clip, 0, _SECONDS, last=False)))
             except InputError as error:
                 log.warning("Skipping %s", error)
-                continue
-            self.pairs.append((extractor(source), target))
         if not self.pairs:
             raise InputError("None of the validation clips can be read.")
+
+    @classmethod
+    def encoded(cls, clips: Sequence[Clip], extractor: Extractor) -> "ValidationSet":
+        def read(piece: Piece) -> tuple[Tensor, Tensor]:
+            source, target = as_pair(piece.clip.read(0, piece.seconds), raw=extractor.raw)
+            return extractor(source), target
+
+        return cls(clips, read)
 
     @torch.no_grad()
     def score(self, rebuild: Callable[[Tensor, Tensor], Tensor]) -> Validation:
