@@ -2,16 +2,13 @@ import csv
 import os
 import shutil
 import signal
-import subprocess
-import urllib.error
-import urllib.request
 
 import numpy as np
 import psutil
 import pytest
 import soundfile
 import soxr
-from support import RATE, browser_page, fail, run, started, succeed, wait_until, with_noise
+from support import RATE, fail, run, started, succeed, wait_until, with_noise
 
 from wavlm2audio import InputError, audio
 from wavlm2audio.corpus import checks, tables
@@ -268,42 +265,3 @@ def test_an_unbalanced_quote_in_a_manifest_is_named(tmp_path):
     put(tmp_path / "m.tsv", 'path\ttext\na.wav\t"open\nb.wav\tnext\n')
     with pytest.raises(InputError, match="cannot be read as a table"):
         read_clips(tmp_path / "m.tsv")
-
-
-def test_review_in_a_browser(speech, tmp_path):
-    common_voice(tmp_path / "cv", speech, [MARKUP] * 4)
-    output = tmp_path / "out"
-    clean([tmp_path / "cv"], output)
-
-    def serving():
-        return started("review", output, "--port", 0, stderr=subprocess.PIPE, text=True)
-
-    with browser_page() as page:
-        with serving() as server:
-            address = server.stderr.readline().split()[1]
-            assert address.startswith("http://127.0.0.1:")
-            page.goto(address)
-            page.wait_for_function("player.duration > 1 && picture.naturalWidth > 0")
-            assert page.inner_text("#text") == MARKUP
-            for key, count, kept in (
-                ("r", "1 of 4", 3),
-                ("u", "0 of 4", 4),
-                ("k", "1 of 4", 4),
-                ("r", "2 of 4", 3),
-            ):
-                page.keyboard.press(key)
-                page.get_by_text(count).wait_for()
-                assert len(rows(output)) == kept
-            for path, headers in (
-                ("clips/99/audio", {}),
-                ("ledger.sqlite", {}),
-                ("state", {"Host": "other.example"}),
-                ("state", {"Origin": "http://other.example"}),
-            ):
-                with pytest.raises(urllib.error.HTTPError):
-                    urllib.request.urlopen(urllib.request.Request(address + path, headers=headers))
-        clean([tmp_path / "cv"], output, Thresholds(min_snr=10))
-        assert list(reasons(output).values()) == ["review"]
-        with serving() as server:
-            page.goto(server.stderr.readline().split()[1])
-            page.get_by_text("2 of 4 heard, 1 rejected").wait_for()

@@ -93,7 +93,7 @@ def test_a_verdict_follows_a_move_and_not_a_replacement(speech, tmp_path):
     put(tmp_path / "in/a.wav", speech[:RATE])
     clean([tmp_path / "in"], output, LENIENT)
     with Ledger.open(output) as ledger:
-        Review(ledger).judge(*Review(ledger).clips, keep=False)
+        Review(ledger).judge(*Review(ledger).sample, "reject")
     (tmp_path / "in/a.wav").rename(tmp_path / "in/b.wav")
     clean([tmp_path / "in"], output, LENIENT)
     assert reasons(output) == {"b.wav": "review"}

@@ -82,10 +82,10 @@ def test_training_mode_changes_nothing(encoder_folder, speech):
     assert not any(weight.requires_grad for weight in encoder.parameters())
 
 
-def test_other_architectures_are_named(tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": "whisper"}))
-    with pytest.raises(InputError, match="model_type is 'whisper'"):
-        EncoderSource.open(str(tmp_path))
+def test_a_model_that_is_not_for_speech_is_named(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "bert"}))
+    with pytest.raises(InputError, match="is not a speech encoder"):
+        EncoderSource.open(str(tmp_path)).load([1])
 
 
 def test_a_copy_with_no_preprocessor_file_is_fed_as_the_model_was(encoder_folder, speech, tmp_path):

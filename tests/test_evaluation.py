@@ -15,8 +15,9 @@ from scipy import stats
 from support import RATE, browser_page, fail, log_of, stoi, succeed, with_noise
 
 from wavlm2audio import audio, demo_clip, evaluate
+from wavlm2audio.corpus.clips import Clip
 from wavlm2audio.dsp.waveform import resample
-from wavlm2audio.evaluation import cepstrum, pairing, perceptual, pitch, pretrained
+from wavlm2audio.evaluation import cepstrum, inputs, perceptual, pitch, pretrained
 from wavlm2audio.evaluation.results import Mean
 
 
@@ -152,7 +153,7 @@ def test_pesq_survives_minutes_of_short_utterances(speech):
 
 def test_intervals_match_the_normal_ones():
     values = np.random.default_rng(0).normal(3, 1, 200)
-    assert Mean.of(values.tolist()).interval == pytest.approx(
+    assert Mean.of(lambda at: values[at].mean(), 200).interval == pytest.approx(
         stats.norm.interval(0.95, values.mean(), stats.sem(values)), abs=0.02
     )
 
@@ -161,8 +162,8 @@ def test_files_pair_whatever_their_suffix_or_case(tmp_path):
     for name in ("a.wav", "a.mp3.wav", "x/B.flac", "c.wav", "extra.wav"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    originals = {name: Path(name) for name in ("a.wav", "a.mp3", "x/b.mp3", "c.ogg", "c.mp3")}
-    paired, unpaired = pairing.pair(originals, tmp_path)
+    originals = [Clip(Path(n), n, "") for n in ("a.wav", "a.mp3", "x/b.mp3", "c.ogg", "c.mp3")]
+    paired, unpaired = inputs.estimates(originals, tmp_path)
     assert {name: path.name for name, path in paired.items()} == {
         "a.wav": "a.wav",
         "a.mp3": "a.mp3.wav",
@@ -200,7 +201,8 @@ def test_the_command_writes_every_report(speech, tmp_path):
         "stoi",
     ]
     with (tmp_path / "scores.csv").open() as file:
-        table = list(csv.DictReader(file))
+        missing, *table = sorted(csv.DictReader(file), key=lambda row: bool(row["pesq"]))
+    assert (missing["clip"], missing["notes"]) == ("alone.flac", "missing")
     assert [row["clip"] for row in table] == ["<b>worst.flac", "'=clean.flac", "middle.flac"]
     assert np.mean([float(row["pesq"]) for row in table]) == pytest.approx(document["mean"]["pesq"])
 

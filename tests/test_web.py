@@ -7,24 +7,26 @@ import signal
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import requests
+import soundfile
 from playwright.sync_api import expect
 from support import RATE, browser_page, started, stoi, wait_until
 
 from wavlm2audio import InputError, audio
+from wavlm2audio.conversion.voice import Voice
 from wavlm2audio.dsp.waveform import resample
 from wavlm2audio.web import studio
+from wavlm2audio.web.jobs import Jobs
 
-PATIENCE = 180_000
+PATIENCE = 90_000
 
 
 @contextlib.contextmanager
-def serving(scratch, *flags, **options):
+def serving(scratch, *flags, stop=signal.SIGTERM, **options):
     options |= {"cwd": scratch, "env": os.environ | {"TMPDIR": str(scratch)}, "text": True}
     with (
         browser_page(*flags) as page,
@@ -39,7 +41,7 @@ def serving(scratch, *flags, **options):
         )
 
         assert list(scratch.glob("wavlm2audio-*"))
-        server.send_signal(signal.SIGTERM)
+        server.send_signal(stop)
         server.wait(30)
         assert not list(scratch.glob("wavlm2audio-*")), "uploads outlived the app"
 
@@ -51,17 +53,19 @@ def test_a_recording_is_rebuilt_and_then_forgotten(speech, tmp_path):
     flags += (f"--use-file-for-fake-audio-capture={microphone}",)
     brief = "from wavlm2audio import cli; from wavlm2audio.web import app; "
     brief += "app._KEPT_MINUTES = 0.3; cli.main()"
-    with serving(tmp_path, *flags, command=[sys.executable, "-c", brief]) as app:
+    with serving(
+        tmp_path, *flags, stop=signal.SIGHUP, command=[sys.executable, "-c", brief]
+    ) as app:
         app.page.goto(app.address)
         panel = upload(app.page, "Reconstruct")
-        panel.get_by_role("button", name="Record audio").click()
+        panel.get_by_role("button", name="Or record it").click()
         panel.get_by_role("button", name="Record", exact=True).click()
         app.page.wait_for_timeout(3000)
         with app.page.expect_response(re.compile("/upload(\\?|$)")):
             panel.get_by_role("button", name="Stop", exact=True).click()
-        app.page.wait_for_timeout(1000)
+        expect(panel.locator(".file-preview")).to_be_visible()
         panel.get_by_role("button", name="Reconstruct speech").click()
-        recorded, rebuilt, _ = results(app.page, panel, 3, tmp_path)
+        recorded, rebuilt, _ = map(audio.read, results(app.page, panel, 3, tmp_path))
         assert len(recorded) > RATE
         assert stoi(recorded, rebuilt) > 0.85
 
@@ -70,6 +74,9 @@ def test_a_recording_is_rebuilt_and_then_forgotten(speech, tmp_path):
 
         assert kept()
         wait_until(lambda: not kept(), app.server)
+        expect(panel.get_by_text("This has expired").filter(visible=True)).to_have_count(3)
+        panel.get_by_role("button", name="Reconstruct speech").click()
+        expect(panel.get_by_role("alert")).to_contain_text("has expired. Upload it again")
 
 
 @pytest.fixture(scope="module")
@@ -78,67 +85,106 @@ def app(tmp_path_factory):
         yield served
 
 
-def upload(page, tab, *paths):
+def upload(page, tab, *groups):
+    """Each group of files goes to the next empty place."""
     page.get_by_role("tab", name=tab).click()
     panel = page.get_by_role("tabpanel").filter(visible=True)
-    for path in paths:
-        with page.expect_response(re.compile("/upload(\\?|$)")):
-            panel.locator("input[type=file]").first.set_input_files(path)
-        expect(panel.get_by_text("Uploading")).to_have_count(0)
-        page.wait_for_timeout(500)
+    for count, paths in enumerate(groups, 1):
+        panel.get_by_role("button", name="Click to upload or drop files").first.locator(
+            "input"
+        ).set_input_files(paths)
+        expect(panel.locator(".file-preview")).to_have_count(count)
     return panel
 
 
+def press(panel, name):
+    panel.get_by_role("button", name=name, exact=True).click()
+
+
 def results(page, panel, count, folder):
-    """Each result as the browser decodes it, and as it is downloaded."""
-    expect(panel.locator(".result img")).to_have_count(count, timeout=PATIENCE)
-    links = panel.locator("a[download]")
-    expect(links).to_have_count(count)
-    heard = []
-    for index, link in enumerate(links.all()):
+    """Each result as it is downloaded, under its own name, once the browser can play it."""
+    links = panel.locator(".result a")
+    expect(links).to_have_count(count, timeout=PATIENCE)
+    page.wait_for_function(
+        "[...document.querySelectorAll('.result audio')].every((a) => a.duration)"
+    )
+    saved = []
+    for link in links.all():
         with page.expect_download() as download:
             link.click()
-        download.value.save_as(folder / f"{index}.wav")
-        heard.append(audio.read(folder / f"{index}.wav"))
-        seconds = link.evaluate(
-            "async (a) => (await new AudioContext().decodeAudioData("
-            "await (await fetch(a.href)).arrayBuffer())).duration"
-        )
-        assert seconds == pytest.approx(len(heard[-1]) / RATE, abs=0.01)
+        saved.append(folder / "saved" / download.value.suggested_filename)
+        download.value.save_as(saved[-1])
     page.screenshot(path=folder / "page.png", full_page=True)
-    return heard
+    return saved
 
 
-def test_an_mp3_comes_back_as_speech_in_both_tabs(app, speech, tmp_path):
-    source, reference = tmp_path / "<b>speech.mp3", tmp_path / "reference.mp3"
-    audio.write(source, speech)
-    audio.write(reference, resample(speech, RATE * 0.8))
+def test_a_video_comes_back_rebuilt_at_its_own_rate(app, speech, tmp_path):
+    audio.write(source := tmp_path / "<b>speech.mp4", resample(speech, RATE, 48_000), 48_000)
     app.page.goto(app.address)
-
-    panel = upload(app.page, "Reconstruct", source)
-    panel.get_by_role("button", name="Reconstruct speech").click()
+    press(panel := upload(app.page, "Reconstruct", source), "Reconstruct speech")
     _, fidelity, latent = results(app.page, panel, 3, tmp_path)
-    assert stoi(speech, fidelity) > stoi(speech, latent) > 0.8
+    assert (fidelity.name, soundfile.info(fidelity).samplerate) == ("b-speech-fidelity.wav", 48_000)
+    assert stoi(speech, audio.read(fidelity)) > stoi(speech, audio.read(latent)) > 0.8
     expect(panel.locator("[data-measure=pesq]")).to_have_count(2)
-
-    panel = upload(app.page, "Convert", source, reference)
-    panel.get_by_role("button", name="Convert voice").click()
-    (folder := tmp_path / "converted").mkdir()
-    _, converted = results(app.page, panel, 2, folder)
-    assert 0.55 < stoi(speech, converted) < stoi(speech, fidelity)
-    expect(panel.locator("[data-measure=target_similarity]")).to_have_count(1)
+    expect(panel.get_by_text("(the original: ")).to_have_count(2)
     assert all(url.startswith((app.address, "data:", "blob:")) for url in app.asked)
 
 
-def test_a_bad_file_comes_back_as_a_message(app, tmp_path):
-    for name in ("notes.txt", "notes.mp3"):
-        (tmp_path / name).write_text("Not audio at all.\n" * 50)
+def test_conversions_stay_side_by_side_and_use_every_reference(app, speech, deep, tmp_path):
+    audio.write(source := tmp_path / "speech.mp3", speech)
+    for index in range(3):
+        audio.write(tmp_path / f"deep{index}.flac", deep)
     app.page.goto(app.address)
-    app.page.locator("input[type=file]").first.set_input_files(tmp_path / "notes.txt")
-    expect(app.page.get_by_text("Invalid file type")).to_be_visible()
-    upload(app.page, "Reconstruct", tmp_path / "notes.mp3")
-    app.page.get_by_role("button", name="Reconstruct speech").click()
-    expect(app.page.get_by_text("notes.mp3: not audio")).to_be_visible(timeout=PATIENCE)
+    press(
+        panel := upload(app.page, "Convert", source, sorted(tmp_path.glob("deep*"))),
+        "Convert voice",
+    )
+    results(app.page, panel, 2, tmp_path)
+    panel.get_by_label("number input for Speed").fill("2")
+    press(panel, "Convert voice")
+    _, fast, plain = results(app.page, panel, 3, tmp_path)
+    assert fast.name == "speech-as-deep0-and-2-more-speed-2.wav"
+    assert audio.duration(plain) == pytest.approx(2 * audio.duration(fast), abs=0.1)
+    assert 0.55 < stoi(speech, audio.read(plain)) < 0.95
+    expect(panel.locator("[data-measure=target_similarity]")).to_have_count(2)
+
+    press(panel, "Save the voice")
+    voice = results(app.page, panel, 4, tmp_path)[0]
+    assert Voice.load(voice).seconds > 2 * len(deep) / RATE
+    app.page.reload()
+    press(panel := upload(app.page, "Convert", source, voice), "Convert voice")
+    assert stoi(audio.read(plain), audio.read(results(app.page, panel, 2, tmp_path)[1])) > 0.99
+
+
+def test_a_long_job_is_replaced_cancelled_or_left_behind(app, speech, tmp_path):
+    audio.write(long := tmp_path / "long.flac", np.resize(speech, 590 * RATE))
+    page = app.page
+    page.set_viewport_size({"width": 375, "height": 600})
+    for ending in ("Cancel", "reload", "Use an example"):
+        page.goto(app.address)
+        press(panel := upload(page, "Reconstruct", long), "Reconstruct speech")
+        expect(panel.get_by_role("status")).to_contain_text("Speaking", timeout=PATIENCE)
+        expect(panel.locator("progress")).to_be_in_viewport()
+        if ending != "reload":
+            press(panel, ending)
+        if ending == "Cancel":
+            expect(panel.get_by_role("status")).to_have_text("Cancelled.")
+    expect(panel.locator(".file-preview")).to_contain_text("example")
+    press(panel, "Reconstruct speech")
+    assert {path.name[:7] for path in results(page, panel, 3, tmp_path)} == {"example"}
+    assert not list(app.folder.glob("*/results/*/long-latent*")), "a job ran on"
+    page.set_viewport_size({"width": 1280, "height": 1000})
+
+
+def test_a_bad_file_gives_a_message_that_goes(app, tmp_path):
+    (tmp_path / "notes.txt").write_text("Not audio at all.\n" * 50)
+    audio.write(tmp_path / "hush.wav", np.zeros(RATE, np.float32))
+    for name, message in (("notes.txt", "^notes.txt: not audio"), ("hush.wav", "is silent")):
+        app.page.goto(app.address)
+        press(panel := upload(app.page, "Reconstruct", tmp_path / name), "Reconstruct speech")
+        expect(panel.get_by_role("alert")).to_contain_text(re.compile(message))
+    press(panel, "Use an example")
+    expect(panel.get_by_role("alert")).to_have_count(0)
 
 
 def test_it_serves_only_its_own_files_to_its_own_pages(app):
@@ -155,17 +201,9 @@ def test_a_large_upload_is_refused(app):
     assert answer.status_code == 413
 
 
-def test_long_and_removed_uploads_are_explained(tmp_path):
-    audio.write(tmp_path / "long.flac", np.zeros((60 * studio.MAX_MINUTES + 1) * RATE, np.float32))
-    empty = studio.Studio([], device="cpu", precision="auto")
-    with pytest.raises(InputError, match=r"^long\.flac: over 10 minutes"):
-        empty.reconstruct(tmp_path / "long.flac", print)
-    with pytest.raises(InputError, match="Upload it again"):
-        empty.reconstruct(Path("gone.wav"), print)
-
-
 def test_a_header_cannot_understate_the_length(tmp_path, monkeypatch):
     audio.write(tmp_path / "long.flac", np.zeros((60 * studio.MAX_MINUTES + 1) * RATE, np.float32))
     monkeypatch.setattr(audio, "duration", lambda _: 1)
+    jobs = Jobs(studio.Studio([], device="cpu", precision="auto"), tmp_path, 60)
     with pytest.raises(InputError, match="over 10 minutes"):
-        studio.Studio([], device="cpu", precision="auto").reconstruct(tmp_path / "long.flac", print)
+        jobs.reconstruct(tmp_path / "long.flac", None, print)

@@ -186,10 +186,17 @@ def decode(
 def export(
     model: Annotated[str, typer.Argument(help="Anything that --model takes.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="A folder for the graphs.")],
+    with_pitch: Annotated[
+        bool, typer.Option("--with-pitch", help="The decoder takes a track.")
+    ] = False,
     encoder: EncoderCopy = None,
 ) -> None:
     """Write a model's encoder and decoder as ONNX, for any length."""
     extras.require("export")
     from wavlm2audio.inference.export import export_onnx
 
-    export_onnx(_load(model, encodes=False, device="cpu", encoder=encoder).module, output)
+    export_onnx(
+        _load(model, encodes=False, device="cpu", encoder=encoder).module,
+        output,
+        with_pitch=with_pitch,
+    )

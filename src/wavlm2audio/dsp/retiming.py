@@ -11,8 +11,11 @@ Length = TypeVar("Length", int, Tensor)
 
 
 class Retimer:
-    def __init__(self, rate: float, wanted: int, *, discrete: bool) -> None:
-        """Values are interpolated, unless they are `discrete`."""
+    def __init__(
+        self, rate: float, wanted: int, *, discrete: bool, used: int | None = None
+    ) -> None:
+        """Values are interpolated, unless `discrete`. Those past the `used` ones become zeros."""
+        self.used = used
         self.ratio = Fraction(rate).limit_denominator(4096) / wanted
         self.stack, self.discrete = math.ceil(self.ratio), discrete
 
@@ -51,4 +54,10 @@ class Retimer:
             before = places.long()
             low, high = taken(before), taken(torch.minimum(before + 1, last))
             made = low + (high - low) * (places - before).to(x.dtype).to(x.device)[..., None]
-        return made.reshape(x.shape[0], -1, self.stack * x.shape[2])
+        return self.in_use(made.reshape(x.shape[0], -1, self.stack * x.shape[2]))
+
+    def in_use(self, retimed: Tensor) -> Tensor:
+        if self.used is None:
+            return retimed
+        columns = torch.arange(retimed.shape[-1], device=retimed.device)
+        return retimed * (columns % (retimed.shape[-1] // self.stack) < self.used)

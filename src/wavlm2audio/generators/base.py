@@ -1,10 +1,12 @@
 """What a model, and its training, need of a generator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import ClassVar
 
 from torch import Tensor, nn
+
+from wavlm2audio.generators.shortcut import Shortcut
 
 Losses = dict[str, Tensor]
 
@@ -36,10 +38,8 @@ class Generator(nn.Module, ABC):
     def standardise(self, frames: Tensor, strength: float) -> None:
         """Fits whatever it sets from a sample of its (frames, inputs) before training."""
 
-    def try_shortcut(
-        self, features: Sequence[Tensor], audio: Sequence[Tensor]
-    ) -> dict[str, object]:
-        """Given clips of new features, it may change itself. Returns the settings that changed."""
+    def adopt(self, shortcut: Shortcut) -> dict[str, object]:
+        """Builds on it, if it can. Returns the settings that have changed."""
         return {}
 
     def parametrise(self) -> None:

@@ -11,10 +11,13 @@ from torch.nn import functional
 
 from wavlm2audio.dsp import spectrum
 from wavlm2audio.dsp.padding import masked
+from wavlm2audio.generators.losses import target_spectrum
 from wavlm2audio.nn.layers import full_precision
 from wavlm2audio.nn.regression import ridge
 
-MOST_INPUTS = 600
+_MOST_INPUTS = 600
+_MOST_ERROR = 0.4  # As much as the bins of steady noise scatter by themselves.
+_TOP_BIN = 240  # 7.5 kHz, where resamplers start to cut.
 _HARMONIC_BINS = 32  # Up to 1 kHz.
 
 
@@ -41,15 +44,26 @@ class Shortcut(nn.Module):
             )
         return both.reshape(features.shape[0], -1, spectrum.BINS)
 
-    def fit(self, features: Sequence[Tensor], log_magnitudes: Sequence[Tensor]) -> float:
-        """From clips. Returns its mean squared error on the lowest harmonics of those kept aside."""
+    @classmethod
+    def fitted(
+        cls, features: Sequence[Tensor], audio: Sequence[Tensor], step: int
+    ) -> "Shortcut | None":
+        """From clips, unless it misses the lowest harmonics of those that it keeps aside."""
+        if (inputs := features[0].shape[1]) > _MOST_INPUTS:
+            return None
+        spectra = (target_spectrum(clip[None], step)[0] for clip in audio)
+        wanted = [(spectrum.power(each) + 1e-6).log() / 2 for each in spectra]
+        self, aside = cls(inputs), -(-len(features) // 5)
         self.mean.copy_(torch.cat(list(features)).mean(0))
-        rows, kept = list(map(self._with_neighbours, features)), -(-len(features) // 5)
-        targets = [each.reshape(len(x), -1) for each, x in zip(log_magnitudes, rows, strict=True)]
-        self.weight, self.bias = ridge(
-            torch.cat(rows[kept:] or rows), torch.cat(targets[kept:] or targets)
-        )
-        errors = [
-            self(x[None])[0] - y for x, y in zip(features[:kept], log_magnitudes, strict=False)
-        ]
-        return float(torch.cat(errors)[:, :_HARMONIC_BINS].square().mean())
+        rows = torch.cat([self._with_neighbours(x) for x in features[aside:] or features])
+        targets = torch.cat(wanted[aside:] or wanted).reshape(len(rows), -1)
+        self.weight, self.bias = ridge(rows, targets)
+        errors = torch.cat([self(x[None])[0] for x in features[:aside]]) - torch.cat(wanted[:aside])
+        return self if errors[:, :_HARMONIC_BINS].square().mean() < _MOST_ERROR else None
+
+    def bands_in_reach(self, width: int) -> int | None:
+        """If a frame's values are rising bands that go past our highest bin, how many do not."""
+        homes = self.weight.reshape(2, spectrum.BINS, -1, width).sum((0, 2)).argmax(0)
+        count = int((homes >= _TOP_BIN).int().argmax()) + 1
+        rising = count > 8 and (homes[:count].diff() >= 0).float().mean() > 0.8
+        return count if rising and count + 2 < width else None

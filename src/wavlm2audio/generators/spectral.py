@@ -22,7 +22,7 @@ from wavlm2audio.generators.base import Generator, Losses
 from wavlm2audio.generators.excitation import Excitation
 from wavlm2audio.generators.losses import COMPRESSION
 from wavlm2audio.generators.postfilter import sharpen
-from wavlm2audio.generators.shortcut import MOST_INPUTS, Shortcut
+from wavlm2audio.generators.shortcut import Shortcut
 from wavlm2audio.nn.blocks import SMALL, Stack
 from wavlm2audio.nn.layers import Linear, Norm, full_precision
 from wavlm2audio.nn.regression import whitener
@@ -31,7 +31,6 @@ LOW_BINS = 40
 # The distance between chunks, so that two of them start from the same phase where they overlap.
 NOISE_FRAMES = 468
 _TRAINING_ITERATIONS = 4
-_SHORTCUT_ERROR = 0.4  # As much as the bins of steady noise scatter by themselves.
 _PITCHED_SHARE = 0.4  # Of training crops. The others teach it to do without a track.
 
 
@@ -95,16 +94,7 @@ class SpectralGenerator(Generator):
         self.whitener.copy_(whitener(frames, strength=strength, floor=0.01))
 
     @torch.no_grad()
-    def try_shortcut(
-        self, features: Sequence[Tensor], audio: Sequence[Tensor]
-    ) -> dict[str, object]:
-        if features[0].shape[1] > MOST_INPUTS:
-            return {}
-        spectra = (losses.target_spectrum(clip[None], self.step)[0] for clip in audio)
-        wanted = [(spectrum.power(each) + 1e-6).log() / 2 for each in spectra]
-        shortcut = Shortcut(features[0].shape[1])
-        if shortcut.fit(features, wanted) > _SHORTCUT_ERROR:
-            return {}
+    def adopt(self, shortcut: Shortcut) -> dict[str, object]:
         self.shortcut, self.sharpening = shortcut.to(self.mean.device), 0
         for weight in self.magnitude.parameters():
             weight.zero_()

@@ -7,7 +7,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from wavlm2audio.model.module import VocoderModule
+from wavlm2audio.errors import InputError
+from wavlm2audio.model.module import NO_PITCH, VocoderModule
 from wavlm2audio.storage.writing import atomic
 
 log = logging.getLogger(__name__)
@@ -29,17 +30,21 @@ class _Decode(_Graph):
         return self.module.decode(features, loudness=loudness, pitch=pitch)
 
 
-def export_onnx(module: VocoderModule, folder: Path) -> None:
-    """Writes decoder.onnx, in float32, and the other graphs that the model has."""
+def export_onnx(module: VocoderModule, folder: Path, *, with_pitch: bool = False) -> None:
+    """Writes decoder.onnx and, if it can be traced, encoder.onnx, in float32."""
     config, frames = module.config, 77
-    features = torch.zeros(1, frames, config.width, dtype=torch.int64 if config.units else None)
-    given = {"features": features, "loudness": None if module.holds_level else torch.ones(1)}
-    graphs: dict[str, tuple[_Graph, dict[str, Tensor | None], list[str]]] = {
-        "decoder": (_Decode(module), given | {"pitch": None}, ["audio"])
+    if with_pitch and not module.generator.takes_pitch:
+        raise InputError(NO_PITCH)
+    given = {
+        "features": torch.zeros(
+            1, frames, config.width, dtype=torch.int64 if config.units else None
+        ),
+        "loudness": None if module.holds_level else torch.ones(1),
+        "pitch": torch.zeros(1, 2 * module.retimer.length(frames)) if with_pitch else None,
     }
-    if module.generator.takes_pitch:
-        pitch = torch.zeros(1, 2 * module.retimer.length(frames))
-        graphs["decoder-with-pitch"] = _Decode(module), given | {"pitch": pitch}, ["audio"]
+    graphs: dict[str, tuple[_Graph, dict[str, Tensor | None], list[str]]] = {
+        "decoder": (_Decode(module), given, ["audio"])
+    }
     if module.encoder and module.encoder.exportable:
         audio: dict[str, Tensor | None] = {"audio": torch.ones(1, 24_321)}
         graphs["encoder"] = _Encode(module), audio, ["features", "loudness"]

@@ -188,6 +188,7 @@ class ArraysConfig(Settings):
     shape: tuple[Width, ...] = Field(max_length=3)  # Of a frame, with no axes of length 1.
     time_axis: int = Field(default=0, ge=0, le=3)  # Where it was, among those axes.
     holds_level: bool = False  # Whether they say how loud the speech is, as mel bands do.
+    used: Width | None = None  # How many of the values it reads, if the rest are bands over 8 kHz.
 
     @property
     def width(self) -> int:

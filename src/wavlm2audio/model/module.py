@@ -31,8 +31,9 @@ class VocoderModule(Analyser):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config.rates)
         self.config, encoder, units = config, config.encoder, config.units
-        rate = config.arrays.frame_rate if config.arrays else self.rates.frames
-        self.retimer = Retimer(rate, self.rates.frames, discrete=bool(units))
+        arrays, own = config.arrays, self.rates.frames
+        rate, used = (arrays.frame_rate, arrays.used) if arrays else (own, None)
+        self.retimer = Retimer(rate, own, discrete=bool(units), used=used)
         self.width = width = config.width * self.retimer.stack  # Of a frame at `rates.frames`.
         self.fusion = Fusion(
             len(encoder.layers) if encoder else 1, learned=config.fusion == "learned"

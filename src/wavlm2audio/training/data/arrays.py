@@ -34,7 +34,7 @@ _SLACK_FRAMES, _SLACK_SECONDS = 3, 0.06  # An extractor's padding, and an MP3's.
 _SAMPLE_RATES = 8000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000
 _HOPS = [odd << power for odd in (1, 3, 5, 15, 25, 75) for power in range(13)]
 _USUAL_RATES = sorted({rate / hop for rate in _SAMPLE_RATES for hop in _HOPS})
-_SIGNIFICANT = 3  # In squared frames, by which a free fit must beat the usual rates.
+_SIGNIFICANT = 2  # In squared frames, by which a free fit must beat the usual rates.
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from wavlm2audio.dsp import loudness
 from wavlm2audio.dsp.levels import REFERENCE
 from wavlm2audio.dsp.retiming import Retimer
 from wavlm2audio.errors import InputError
+from wavlm2audio.generators.shortcut import Shortcut
 from wavlm2audio.inference.runtime import Runtime
 from wavlm2audio.nn.regression import ridge
 from wavlm2audio.training.data import arrays
@@ -122,10 +123,16 @@ class ArraysTask(DecoderTask):
         rows = [module.adapt(each[None].to(device))[0].cpu() for each in values]
         holds = _hold_level(rows, clips)
         targets = [clip * (1 if holds else _gain(clip)) for clip in clips]
-        learned = module.embeddings or module.adapter
-        changes = {} if learned else module.generator.try_shortcut(rows, targets)
+        changes: dict[str, object] = {}
+        fitted = partial(Shortcut.fitted, audio=targets, step=RATES.output_hop // 2)
+        if not (module.embeddings or module.adapter) and (shortcut := fitted(rows)):
+            # Higher bands hold whatever this corpus's codec or resampler left there.
+            module.retimer.used = shortcut.bands_in_reach(config.width)
+            shortcut = fitted(list(map(module.retimer.in_use, rows))) or shortcut
+            changes = module.generator.adopt(shortcut)
+        learned = {"holds_level": holds, "used": module.retimer.used}
         updates = {
-            "arrays": self.found.layout.model_copy(update={"holds_level": holds}),
+            "arrays": self.found.layout.model_copy(update=learned),
             "generator": config.generator.model_copy(update=changes),
         }
         module.config = config.model_copy(update=updates)
