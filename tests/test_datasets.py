@@ -70,6 +70,7 @@ def nemo(root, split, said):
         | {"text": f"ça dit {u}", "speaker": speaker}
         for u, speaker, start, end in said
     ]
+    entries = [{key: value for key, value in entry.items() if value} for entry in entries]
     lines(root / f"{split}_manifest.json", ["", *entries])
 
 

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shlex
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,7 +24,7 @@ _COMMAND = "made by a command, which is never run"
 _ALTERED = "mixed, padded or perturbed by Lhotse"
 _JSON = re.compile(r".*\.jsonl?(\.gz)?", re.I)
 _SNIFFED_BYTES = 1 << 16
-_WHOLE_WITHIN = 0.05  # Seconds.
+_WHOLE_WITHIN = 0.1  # Seconds.
 # Commands that only decode a file, with the words that leave its sound and timing as they are.
 _DECODERS = {
     "cat": "",
@@ -169,11 +168,11 @@ def _decoded(entry: str) -> tuple[str, int | None]:
 def _nemo(listing: Path, skipped: Skipped) -> Iterator[Recording]:
     with reading(listing, "a NeMo manifest"):
         entries = list(_entries(listing))
-        uses = Counter(entry["audio_filepath"] for entry in entries)
+        segmented = any("offset" in entry for entry in entries)
         for entry in entries:
-            source, start = _located(name := entry["audio_filepath"], listing), entry.get("offset")
+            source, start = _located(entry["audio_filepath"], listing), entry.get("offset")
             seconds = float(entry.get("duration") or 0) or None
-            cut = start or (start is not None and (uses[name] > 1 or _outlasts(source, seconds)))
+            cut = start or (segmented and _outlasts(source, seconds))
             segment = Segment(source, float(start or 0), seconds) if cut else None
             identifier = (
                 f"{source.stem}_{round(1000 * float(start or 0)):07}" if cut else source.stem
