@@ -148,6 +148,7 @@ class VocoderRecipe(EncodedRecipe):
     units: int | None = Field(None, ge=2, le=10_000)
     features: str | None = None  # A folder of arrays, to read in place of the encoder.
     frame_rate: float | None = Field(None, ge=LOWEST_FRAME_RATE, le=HIGHEST_FRAME_RATE)
+    imitates: bool = False
     layers_from_init: bool = False
     unmix_stages: int = Field(0, ge=0, le=64)
     whitening: Share = 0.5

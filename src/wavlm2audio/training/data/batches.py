@@ -58,6 +58,10 @@ class Crops(ABC):
         count = min(frames // self.recipe.crop_frames + 1, len(self))
         return (self.read(range(at, min(count, at + 16)))() for at in range(0, count, 16))
 
+    def in_hand(self) -> list[tuple[Tensor, Tensor]]:
+        """The states and audio of a few minutes of whole pieces, if it has them in memory."""
+        return []
+
     @abstractmethod
     def read(self, positions: range) -> Callable[[], Batch]:
         """Reads from disk, in any thread. The result runs the encoder, in the training thread."""

@@ -19,6 +19,7 @@ from wavlm2audio.training.recipe import Recipe
 
 _PASSAGE_FRAMES = 40  # On each side of a crop: longer than a pause within a sentence.
 _MOST_BOOST = 50
+_IN_HAND_FRAMES = 12_000
 
 
 @dataclass
@@ -72,6 +73,11 @@ class RollingCrops(Crops):
         if fresh.states is None:
             fresh.states = self.extractor(torch.from_numpy(fresh.source))
         return fresh.states
+
+    def in_hand(self) -> list[tuple[Tensor, Tensor]]:
+        encoded = [fresh for fresh in self.window.held() if fresh.states is not None]
+        count = np.searchsorted(np.cumsum([len(f.target) for f in encoded]), _IN_HAND_FRAMES) + 1
+        return [(self._states(f), torch.from_numpy(f.target).flatten()) for f in encoded[:count]]
 
     def read(self, positions: range) -> Callable[[], Batch]:
         frames = self.recipe.crop_frames

@@ -103,6 +103,9 @@ class Window(Generic[Held]):
                 self._held.update([found])
         return [(self._held[number], r) for number, r in zip(numbers, randoms, strict=True)]
 
+    def held(self) -> list[Held]:
+        return [self._held[number] for number in sorted(self._held)]
+
     def _read_from(self, first: int) -> Iterator[tuple[int, Held]]:
         loader = DataLoader(
             self._laps,

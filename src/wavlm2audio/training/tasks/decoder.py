@@ -16,7 +16,9 @@ from wavlm2audio.training.data.perturb import Perturber
 from wavlm2audio.training.losses.objective import Objective
 from wavlm2audio.training.recipe import VocoderRecipe
 from wavlm2audio.training.tasks.base import Task
+from wavlm2audio.training.tasks.imitation import imitate
 from wavlm2audio.training.tasks.validation import Validation, ValidationSet
+from wavlm2audio.vocoder import load_module
 
 _SAMPLE_FRAMES = 16_000
 
@@ -46,6 +48,8 @@ class DecoderTask(Task):
         if not self.continued:
             inputs = module.adapt(module.fuse(states))
             module.generator.standardise(inputs.flatten(0, 1), self.recipe.whitening)
+            if self.recipe.imitates and self.recipe.init:
+                imitate(module, load_module(self.recipe.init), crops.in_hand(), self.runtime)
         self._states = None if module.unmixer or module.embeddings else states.flatten(1, 2)
 
     @cached_property
