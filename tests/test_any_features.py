@@ -220,6 +220,11 @@ def test_a_codecs_units_are_embedded_and_a_run_on_them_resumes(varied, speech, t
         vocoder.decode(units(speech) + 400)
 
 
+def test_a_recipe_that_cannot_use_arrays_says_so(varied, tmp_path):
+    options = "--features", tmp_path, "--data", varied, "-o", tmp_path / "run"
+    assert "takes no features" in fail("train", "converter", *options)
+
+
 def test_k_means_finds_separate_clusters():
     centres = 10 * torch.randn(3, 5)
     frames = centres.repeat(300, 1) + torch.randn(900, 5)

@@ -142,9 +142,13 @@ def test_a_command_is_never_run_nor_guessed_at(command, speech, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_one_side_of_a_call_and_names_that_would_escape(speech, tmp_path):
+@pytest.mark.parametrize(
+    "command",
+    ["sph2pipe -f wav -p -c 2 {}", "ffmpeg -threads 1 -i {} -map_channel 0.0.1 -f wav pipe:1"],
+)
+def test_one_side_of_a_call_and_names_that_would_escape(command, speech, tmp_path):
     soundfile.write(tmp_path / "call.wav", np.stack([speech[::-1], speech], 1), RATE)
-    lines(tmp_path / "k/wav.scp", [f"../../b sph2pipe -f wav -p -c 2 {tmp_path}/call.wav |"])
+    lines(tmp_path / "k/wav.scp", [f"../../b {command.format(tmp_path / 'call.wav')} |"])
     (clip,) = read_clips(tmp_path / "k")
     assert "/" not in clip.name
     assert relative_error(clip.read(), speech) < 1e-3

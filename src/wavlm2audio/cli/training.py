@@ -45,7 +45,10 @@ def recipe_with(source: str, assignments: list[str] | None, **options: Any) -> "
     from wavlm2audio.training.recipe import load_recipe, parse_overrides
 
     given = {name: value for name, value in options.items() if value is not None}
-    return load_recipe(source, given | parse_overrides(assignments or []))
+    recipe = load_recipe(source, given | parse_overrides(assignments or []))
+    if foreign := [name for name in given if name not in type(recipe).model_fields]:
+        raise InputError(f"The recipe {source} takes no {' or '.join(foreign)}.")
+    return recipe
 
 
 def _features(

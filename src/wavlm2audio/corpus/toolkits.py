@@ -31,8 +31,8 @@ _DECODERS = {
     "flac": r"-[cdsf]+|--(stdout|decode|silent|totally-silent)",
     "sph2pipe": r"-[fpc]|wav|rif|[12]",
     "sox": r"-[trbcevVqRDG]?\d?|\d+k?|wav|flac|mp3|sph|signed(-integer)?|rate|channels|dither",
-    "ffmpeg": r"-(i|f|ar|ac|ab|acodec|c:a|loglevel|v|vn|y|nostdin|hide_banner)?|\d+k?|wav|pcm_\w+"
-    r"|pipe:1?|quiet|panic|fatal|error|warning",
+    "ffmpeg": r"-(i|f|ar|ac|ab|acodec|c:a|threads|map_channel|loglevel|v|vn|y|nostdin|hide_banner)?|\d+k?|wav|pcm_\w+"
+    r"|pipe:1?|0\.0\.\d+|quiet|panic|fatal|error|warning",
 }
 
 
@@ -68,12 +68,15 @@ def is_dataset(path: Path) -> bool:
     """Whether it stands for the clips that it lists, and not for any audio that it holds."""
     if not path.is_dir():
         return path.is_file() and reader_of(path) is not None
+    found = False
     for folder, _, names in os.walk(path):
-        if any(suffix_of(name) in audio.SUFFIXES for name in names) and "wav.scp" not in names:
-            return False
-        if listings(Path(folder), names):
+        heard = any(suffix_of(name) in audio.SUFFIXES for name in names)
+        if folder == str(path) and ("wav.scp" in names or (not heard and listings(path, names))):
             return True
-    return False
+        if heard:
+            return False
+        found = found or bool(listings(Path(folder), names))
+    return found
 
 
 def split_named(name: str) -> str:
@@ -98,9 +101,10 @@ def _entries(path: Path) -> Iterator[Fields]:
 
 def _located(name: str, listing: Path) -> Path:
     """Toolkits write paths from wherever their recipe ran, which is usually above the listing."""
+    if os.path.isabs(name := os.path.expanduser(name)):
+        return Path(name)
     bases = [*Path(os.path.abspath(listing)).parents[:4], Path.cwd()]
-    paths = [Path(os.path.abspath(base / os.path.expanduser(name))) for base in bases]
-    return next(filter(os.path.isfile, paths), paths[0])
+    return next((base / name for base in bases if os.path.isfile(base / name)), bases[0] / name)
 
 
 def _recording(
@@ -160,8 +164,10 @@ def _decoded(entry: str) -> tuple[str, int | None]:
     if (harmless := _DECODERS.get(program := os.path.basename(program))) is None:
         return "", None
     files = [word for word in words if not re.fullmatch(harmless, word)]
-    one_side = program == "sph2pipe" and "-c" in words
-    channel = int(words[words.index("-c") + 1]) - 1 if one_side else None
+    side = re.search(r"sph2pipe .*-c (\d)|-map_channel 0\.0\.(\d+)", entry)
+    channel = (int(side[1]) - 1 if side[1] else int(side[2])) if side else None
+    if words.count("-map_channel") > 1:
+        return "", None
     return files[0] if len(files) == 1 else "", channel
 
 
