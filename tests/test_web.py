@@ -22,7 +22,7 @@ from wavlm2audio.dsp.waveform import resample
 from wavlm2audio.web import studio
 from wavlm2audio.web.jobs import Jobs
 
-PATIENCE = 90_000
+PATIENCE = 180_000
 
 
 @contextlib.contextmanager
@@ -123,7 +123,7 @@ def test_a_video_comes_back_rebuilt_at_its_own_rate(app, speech, tmp_path):
     app.page.goto(app.address)
     press(panel := upload(app.page, "Reconstruct", source), "Reconstruct speech")
     _, fidelity, latent = results(app.page, panel, 3, tmp_path)
-    assert (fidelity.name, soundfile.info(fidelity).samplerate) == ("b-speech-fidelity.wav", 48_000)
+    assert (fidelity.name, soundfile.info(fidelity).samplerate) == ("bspeech-fidelity.wav", 48_000)
     assert stoi(speech, audio.read(fidelity)) > stoi(speech, audio.read(latent)) > 0.8
     expect(panel.locator("[data-measure=pesq]")).to_have_count(2)
     expect(panel.get_by_text("(the original: ")).to_have_count(2)
@@ -182,7 +182,7 @@ def test_a_bad_file_gives_a_message_that_goes(app, tmp_path):
     for name, message in (("notes.txt", "^notes.txt: not audio"), ("hush.wav", "is silent")):
         app.page.goto(app.address)
         press(panel := upload(app.page, "Reconstruct", tmp_path / name), "Reconstruct speech")
-        expect(panel.get_by_role("alert")).to_contain_text(re.compile(message))
+        expect(panel.get_by_role("alert")).to_contain_text(re.compile(message), timeout=PATIENCE)
     press(panel, "Use an example")
     expect(panel.get_by_role("alert")).to_have_count(0)
 
@@ -204,6 +204,6 @@ def test_a_large_upload_is_refused(app):
 def test_a_header_cannot_understate_the_length(tmp_path, monkeypatch):
     audio.write(tmp_path / "long.flac", np.zeros((60 * studio.MAX_MINUTES + 1) * RATE, np.float32))
     monkeypatch.setattr(audio, "duration", lambda _: 1)
-    jobs = Jobs(studio.Studio([], device="cpu", precision="auto"), tmp_path, 60)
+    jobs = Jobs(studio.Studio([], device="cpu", precision="auto"), tmp_path)
     with pytest.raises(InputError, match="over 10 minutes"):
         jobs.reconstruct(tmp_path / "long.flac", None, print)

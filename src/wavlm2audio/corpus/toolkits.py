@@ -31,7 +31,8 @@ _DECODERS = {
     "flac": r"-[cdsf]+|--(stdout|decode|silent|totally-silent)",
     "sph2pipe": r"-[fpc]|wav|rif|[12]",
     "sox": r"-[trbcevVqRDG]?\d?|\d+k?|wav|flac|mp3|sph|signed(-integer)?|rate|channels|dither",
-    "ffmpeg": r"-(i|f|ar|ac|ab|acodec|c:a|threads|map_channel|loglevel|v|vn|y|nostdin|hide_banner)?|\d+k?|wav|pcm_\w+"
+    "ffmpeg": r"-(i|f|ar|ac|ab|acodec|c:a|threads|map_channel|loglevel|v|vn|y|nostdin)?"
+    r"|-hide_banner|\d+k?|wav|pcm_\w+"
     r"|pipe:1?|0\.0\.\d+|quiet|panic|fatal|error|warning",
 }
 

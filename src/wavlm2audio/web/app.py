@@ -1,11 +1,11 @@
 """The Gradio app: its layout, and the folder that holds its files."""
 
+import json
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from wavlm2audio.speaking import parse_rate
 from wavlm2audio.web import texts
 from wavlm2audio.web.api import api
 from wavlm2audio.web.desk import Desk, status
+from wavlm2audio.web.expiry import expiring
 from wavlm2audio.web.jobs import Jobs, Report, Result
 from wavlm2audio.web.local import local_app
 from wavlm2audio.web.studio import MAX_MEGABYTES, Studio
@@ -39,6 +40,7 @@ def studio_app(studio: Studio) -> Iterator[FastAPI]:
     """Gradio serves whatever is in its folder, which by default all of a machine's apps share."""
     with (
         tempfile.TemporaryDirectory(prefix="wavlm2audio-") as folder,
+        expiring(Path(folder), 60 * _KEPT_MINUTES),
         ThreadPoolExecutor(1) as worker,  # Each job takes every core.
     ):
         os.environ |= {"GRADIO_TEMP_DIR": folder, "GRADIO_ANALYTICS_ENABLED": "False"}
@@ -46,7 +48,7 @@ def studio_app(studio: Studio) -> Iterator[FastAPI]:
         app = local_app()
         app.mount("/api", api(studio))
         app.mount("/results", StaticFiles(directory=results))
-        page = _Page(Jobs(studio, results, 60 * _KEPT_MINUTES), lambda: Desk(worker, Path(folder)))
+        page = _Page(Jobs(studio, results), lambda: Desk(worker, Path(folder)))
         try:
             yield gr.mount_gradio_app(
                 app,
@@ -97,8 +99,7 @@ class _Page:
     def __init__(self, jobs: Jobs, new_desk: Callable[[], Desk]) -> None:
         self.jobs, self.new_desk = jobs, new_desk
         self.desks: dict[tuple[str | None, str], Desk] = {}  # By visitor and tab.
-        lifetime = 2 * _KEPT_MINUTES, 60 * _KEPT_MINUTES  # Seconds between sweeps, and of life.
-        self.blocks = gr.Blocks(title="wavlm2audio", analytics_enabled=False, delete_cache=lifetime)
+        self.blocks = gr.Blocks(title="wavlm2audio", analytics_enabled=False)
         with self.blocks:
             gr.Markdown(texts.INTRODUCTION)
             with gr.Tab("Reconstruct"):
@@ -212,4 +213,5 @@ class _Page:
             at_once: dict[str, Any] = {"trigger_mode": "multiple", "concurrency_limit": None}
             button.click(starter(action), inputs, outputs, **at_once, **_PRIVATE)
         gr.on([cancel.click, speech.clear], stop, concurrency_limit=None, **_PRIVATE)
-        speech.change(partial(status, ""), None, outputs[0], **_PRIVATE)
+        # In the browser, since the server's answer could come after the next job's, and erase it.
+        speech.change(None, None, outputs[0], js=f"() => {json.dumps(status())}")

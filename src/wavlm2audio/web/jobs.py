@@ -1,8 +1,6 @@
 """What the app's buttons do with the files that they are given."""
 
 import re
-import shutil
-import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -65,17 +63,13 @@ def _present(paths: Iterable[Path]) -> None:
 
 
 class Jobs:
-    def __init__(self, studio: Studio, folder: Path, kept_seconds: float) -> None:
-        self.studio, self.folder, self.kept_seconds = studio, folder, kept_seconds
+    def __init__(self, studio: Studio, folder: Path) -> None:
+        self.studio, self.folder = studio, folder
         # Trying other settings converts again, with the same references.
         self._voice = lru_cache(2)(lambda paths: studio.converter(None).voice(paths))
 
     def place(self, name: str, suffix: str) -> Path:
-        """For a file that is removed when its time is up."""
         (folder := self.folder / uuid.uuid4().hex).mkdir(parents=True)
-        timer = threading.Timer(self.kept_seconds, shutil.rmtree, [folder, True])
-        timer.daemon = True
-        timer.start()
         return folder / (re.sub(r"[^\w.+]+", "-", name).strip("-.")[:80] + suffix)
 
     def reconstruct(self, source: Path, rate: Rate, report: Report) -> list[Result]:
