@@ -41,6 +41,7 @@ def varied(tmp_path_factory, speech):
     folder, random = tmp_path_factory.mktemp("varied"), np.random.default_rng(0)
     for index in range(16):
         spoken = resample(speech, RATE * random.uniform(0.7, 1.3)) * random.uniform(0.1, 1)
+        spoken[:4000] *= index % 3 > 0  # Digital silence, at the features' floor.
         audio.write(folder / f"{index % 4}/{index}.flac", spoken[: random.integers(2, 5) * 15_321])
     return folder
 
@@ -67,6 +68,7 @@ def mel_model(tmp_path_factory, varied):
 
 def test_mel_bands_decode_in_time_and_at_their_own_level(mel_model, speech, tmp_path):
     vocoder, long = Vocoder.load(mel_model), np.tile(speech, 4)
+    assert vocoder.config.generator.shortcut
     for samples in (speech, speech / 8, long):
         made = vocoder.decode(mel(samples))
         assert 0 <= len(made) - len(samples) < 200

@@ -16,7 +16,8 @@ from wavlm2audio.nn.layers import full_precision
 from wavlm2audio.nn.regression import ridge
 
 _MOST_INPUTS = 600
-_MOST_ERROR = 0.4  # As much as the bins of steady noise scatter by themselves.
+_MOST_ERROR = 0.3  # In a typical step. The bins of steady noise scatter by 0.4.
+_SILENT = -5
 _TOP_BIN = 240  # 7.5 kHz, where resamplers start to cut.
 _HARMONIC_BINS = 32  # Up to 1 kHz.
 
@@ -57,9 +58,13 @@ class Shortcut(nn.Module):
         self.mean.copy_(torch.cat(list(features)).mean(0))
         rows = torch.cat([self._with_neighbours(x) for x in features[aside:] or features])
         targets = torch.cat(wanted[aside:] or wanted).reshape(len(rows), -1)
-        self.weight, self.bias = ridge(rows, targets)
+        heard = targets.amax(1) > _SILENT  # Digital silence is at each side's own floor.
+        if heard.sum() < 2:
+            return None
+        self.weight, self.bias = ridge(rows[heard], targets[heard])
         errors = torch.cat([self(x[None])[0] for x in features[:aside]]) - torch.cat(wanted[:aside])
-        return self if errors[:, :_HARMONIC_BINS].square().mean() < _MOST_ERROR else None
+        typical = errors[:, :_HARMONIC_BINS].square().mean(1).median()
+        return self if typical < _MOST_ERROR else None
 
     def bands_in_reach(self, width: int) -> int | None:
         """If a frame's values are rising bands that go past our highest bin, how many do not."""
