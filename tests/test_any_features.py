@@ -22,7 +22,7 @@ from wavlm2audio.dsp.waveform import resample
 from wavlm2audio.model.units import Codebook
 from wavlm2audio.training.data import arrays
 
-BRIEF = "--set", "steps=2", "--set", "batch_size=2", "--set", "crop_frames=16"
+BRIEF = "--set", "steps=2", "--set", "batch_size=2", "--set", "imitates=false"
 EXACT = "--precision", "float32"
 
 
@@ -238,10 +238,9 @@ def test_k_means_finds_separate_clusters():
 
 
 def test_learned_units_are_integers_in_every_file(encoder_folder, varied, speech, tmp_path):
-    audio.write(source := tmp_path / "a.wav", np.tile(speech, 4))
-    for name, seed in (("model", 0), ("other", 1)):
-        options = "--encoder", encoder_folder, "--layers", 2, "--units", 20, "--set", f"seed={seed}"
-        succeed("fit", *options, "--data", varied, "-o", tmp_path / name, *BRIEF)
+    audio.write(source := tmp_path / "a.wav", np.tile(speech, 3))
+    options = "--encoder", encoder_folder, "--layers", 2, "--units", 20, *BRIEF
+    succeed("fit", *options, "--data", varied, "-o", tmp_path / "model")
     model = "--model", tmp_path / "model"
     for name in ("a.npy", "a.safetensors"):
         succeed("encode", source, "-o", tmp_path / name, *model)
@@ -252,8 +251,9 @@ def test_learned_units_are_integers_in_every_file(encoder_folder, varied, speech
     vocoder = Vocoder.load(tmp_path / "model")
     assert len(vocoder.decode(units[:, 0].tolist())) == 320 * len(units)
     assert len(vocoder.reconstruct(speech, RATE, with_pitch=True)) == len(speech)
+    vocoder.module.codebook.centroids.add_(1)
     with pytest.raises(InputError, match="same units"):
-        Vocoder.load(tmp_path / "other").decode(Features.load(tmp_path / "a.safetensors"))
+        vocoder.decode(Features.load(tmp_path / "a.safetensors"))
 
 
 FAMILIES = {

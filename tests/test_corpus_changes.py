@@ -195,9 +195,9 @@ def test_a_hub_folder_keeps_its_splits_and_metadata(form, clip, tmp_path):
 
 def test_nothing_kept_is_a_failure(clip, tmp_path):
     put(tmp_path / "in/a.wav", clip)
-    put(tmp_path / "in/wav.scp", "a a.wav\n")
-    assert "Skipped: 1 .scp" in succeed("clean", tmp_path / "in", "-o", tmp_path / "out").out
-    assert "Nothing was kept" in fail("clean", tmp_path / "in/wav.scp", "-o", tmp_path / "out")
+    put(tmp_path / "in/notes.doc", "a a.wav\n")
+    assert "Skipped: 1 .doc" in succeed("clean", tmp_path / "in", "-o", tmp_path / "out").out
+    assert "Nothing was kept" in fail("clean", tmp_path / "in/notes.doc", "-o", tmp_path / "out")
 
 
 @pytest.mark.parametrize("total", ["Total\t2\t", "\t\tTOTAL:", "Total général\t2\t"])

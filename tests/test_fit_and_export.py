@@ -76,3 +76,9 @@ def test_wavlm_and_hifigan_export_too(tiny_recipes, corpus, speech, tmp_path):
     features, made = through_onnx(tmp_path, speech)
     assert relative_error(features, vocoder.encode(speech, RATE)) < 1e-3
     assert np.corrcoef(made[: len(speech)], vocoder.reconstruct(speech, RATE))[0, 1] > 0.9999
+
+
+def test_a_fit_speaks_from_its_first_step(corpus, speech, tmp_path):
+    settings = {"layers": "3", "init": "latent", "steps": 1, "batch_size": 2, "validation_clips": 1}
+    train(load_recipe("fit", settings), corpus, tmp_path)
+    assert stoi(speech, Vocoder.load(tmp_path).reconstruct(speech, RATE)) > 0.65

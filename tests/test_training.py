@@ -4,6 +4,7 @@ import shutil
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from wavlm2audio import InputError, Vocoder, audio
 from wavlm2audio.corpus.clips import hold_out, read_clips
 from wavlm2audio.storage import writing
 from wavlm2audio.training.data import augment, pieces
-from wavlm2audio.training.data.rolling import RollingCrops
+from wavlm2audio.training.data.rolling import RollingCrops, read_audio
 from wavlm2audio.training.data.window import Place
 from wavlm2audio.training.losses import audio as losses
 from wavlm2audio.training.recipe import load_recipe, recipe_names
@@ -304,15 +305,13 @@ def test_the_rolling_buffer_goes_through_the_corpus_and_augments_it_anew(tiny_re
         encoded.append(samples.numpy().tobytes())
         return samples.view(1, -1, 320)
 
-    class Noted:
-        def __init__(self, piece):
-            self.seconds, self.piece = piece.seconds, piece
+    def noted(piece, random):
+        read.append(piece)
+        return read_audio(recipe, piece, random, raw=False, tracked=False)
 
-        def read(self, *arguments):
-            read.append(self.piece)
-            return self.piece.read(*arguments)
-
-    crops = RollingCrops(list(map(Noted, every)), extractor, recipe, Place())
+    crops = RollingCrops(
+        SimpleNamespace(pieces=every, recipe=recipe, place=Place()), noted, extractor
+    )
     for start in range(0, 340, 4):  # 109 s of crops, from 18 s of speech.
         batch = crops.read(range(start, start + 4))()
         pair = batch.audio, batch.states[0].flatten(1).float()

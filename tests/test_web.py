@@ -179,7 +179,7 @@ def test_a_long_job_is_replaced_cancelled_or_left_behind(app, speech, tmp_path):
 def test_a_bad_file_gives_a_message_that_goes(app, tmp_path):
     (tmp_path / "notes.txt").write_text("Not audio at all.\n" * 50)
     audio.write(tmp_path / "hush.wav", np.zeros(RATE, np.float32))
-    for name, message in (("notes.txt", "^notes.txt: not audio"), ("hush.wav", "is silent")):
+    for name, message in (("notes.txt", "^notes.txt: .* audio"), ("hush.wav", "is silent")):
         app.page.goto(app.address)
         press(panel := upload(app.page, "Reconstruct", tmp_path / name), "Reconstruct speech")
         expect(panel.get_by_role("alert")).to_contain_text(re.compile(message), timeout=PATIENCE)

@@ -55,7 +55,9 @@ def recordings(
     listed: set[str] = set()  # These files are not clips again, and least of all whole.
     yield from _from_toolkits(listings, source, skipped, listed)
     for folder, names in tree:
-        suffixes = list(map(folders.suffix_of, names))
+        suffixes = [
+            folders.suffix_of(n) for n in names if not (listings and folder / n in listings)
+        ]
         skipped.update(suffix for suffix in suffixes if suffix not in audio.SUFFIXES)
         speaker = folder.relative_to(base).as_posix()
         plain = (Recording(path, source.name, speaker) for path in _audio_in(folder))

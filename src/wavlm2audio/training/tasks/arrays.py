@@ -53,13 +53,12 @@ def _gain(audio: Tensor) -> float:
 
 def _hold_level(features: Sequence[Tensor], clips: Sequence[Tensor]) -> bool:
     """Whether they give a frame's own level as well as its level within the clip."""
-    levels = []
-    for clip in clips:
+    rows, levels, half = [], [], -(-len(clips) // 2)
+    for values, clip in zip(features, clips, strict=True):
         relative = loudness.rms(clip.view(-1, RATES.input_hop) * (gain := _gain(clip)))
-        relative = relative.clamp(min=REFERENCE / 30)
-        levels.append(torch.cat([relative / gain, relative], 1).log())
-    rows, half = [each[::4, :_MOST_INPUTS] for each in features], -(-len(clips) // 2)
-    levels = [each[::4] for each in levels]
+        heard = (relative[:, 0] >= min(REFERENCE / 30, float(relative.max()))).nonzero()[::3, 0]
+        rows.append(values[heard, :_MOST_INPUTS])
+        levels.append(torch.cat([relative / gain, relative], 1)[heard].log())
     weight, bias = ridge(torch.cat(rows[:half]), torch.cat(levels[:half]), 0.01)
     errors = torch.cat(rows[-half:]) @ weight.T + bias - torch.cat(levels[-half:])
     own, in_clip = errors.square().mean(0).tolist()
