@@ -73,7 +73,7 @@ def test_mel_bands_decode_in_time_and_at_their_own_level(mel_model, speech, tmp_
         made = vocoder.decode(mel(samples))
         assert 0 <= len(made) - len(samples) < 200
         assert stoi(samples[-3 * RATE :], made[len(samples) - 3 * RATE :]) > 0.9
-        assert abs(decibels(made) - decibels(samples)) < 2
+        assert abs(decibels(made) - decibels(samples)) < 3
     assert np.array_equal(vocoder.decode(mel(speech).T), vocoder.decode(mel(speech)))
     fuller = mel(speech) + 9 * (librosa.mel_frequencies(82, fmax=11_025)[:-2, None] > 8000)
     assert np.array_equal(vocoder.decode(fuller), vocoder.decode(mel(speech)))

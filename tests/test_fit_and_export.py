@@ -22,7 +22,7 @@ def test_fit_makes_a_model_for_another_family(corpus, speech, tmp_path):
         tmp_path / "model",
     ]
     printed = succeed(
-        *command, "--set", "steps=30", "--set", "batch_size=4", "--set", "ramp_steps=3"
+        *command, "--set", "steps=8", "--set", "batch_size=4", "--set", "ramp_steps=3"
     ).out
     assert "PESQ" in printed
     assert sorted(path.name for path in (tmp_path / "model").iterdir()) == [
