@@ -1,12 +1,11 @@
 """The app, in a real browser."""
 
-import contextlib
 import os
 import re
 import signal
 import subprocess
-import sys
 import tempfile
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -25,11 +24,14 @@ from wavlm2audio.web.jobs import Jobs
 PATIENCE = 180_000
 
 
-@contextlib.contextmanager
-def serving(scratch, *flags, stop=signal.SIGTERM, **options):
-    options |= {"cwd": scratch, "env": os.environ | {"TMPDIR": str(scratch)}, "text": True}
+@pytest.fixture(scope="module")
+def app(tmp_path_factory, speech):
+    scratch = tmp_path_factory.mktemp("served")
+    audio.write(microphone := scratch / "microphone.wav", speech)
+    flags = "--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"
+    options = {"cwd": scratch, "env": os.environ | {"TMPDIR": str(scratch)}, "text": True}
     with (
-        browser_page(*flags) as page,
+        browser_page(*flags, f"--use-file-for-fake-audio-capture={microphone}") as page,
         started("serve", "--port", 0, stderr=subprocess.PIPE, **options) as server,
     ):
         address = next(m[0] for line in server.stderr if (m := re.search(r"http://\S+", line)))
@@ -41,48 +43,9 @@ def serving(scratch, *flags, stop=signal.SIGTERM, **options):
         )
 
         assert list(scratch.glob("wavlm2audio-*"))
-        server.send_signal(stop)
+        server.send_signal(signal.SIGHUP)
         server.wait(30)
-        assert not list(scratch.glob("wavlm2audio-*")), "uploads outlived the app"
-
-
-def test_a_recording_is_rebuilt_and_then_forgotten(speech, tmp_path):
-    """It comes first because Playwright runs one browser at a time, and `app` keeps its own."""
-    audio.write(microphone := tmp_path / "microphone.wav", speech)
-    flags = "--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"
-    flags += (f"--use-file-for-fake-audio-capture={microphone}",)
-    brief = "from wavlm2audio import cli; from wavlm2audio.web import app; "
-    brief += "app._KEPT_MINUTES = 0.3; cli.main()"
-    with serving(
-        tmp_path, *flags, stop=signal.SIGHUP, command=[sys.executable, "-c", brief]
-    ) as app:
-        app.page.goto(app.address)
-        panel = upload(app.page, "Reconstruct")
-        panel.get_by_role("button", name="Or record it").click()
-        panel.get_by_role("button", name="Record", exact=True).click()
-        app.page.wait_for_timeout(3000)
-        with app.page.expect_response(re.compile("/upload(\\?|$)")):
-            panel.get_by_role("button", name="Stop", exact=True).click()
-        expect(panel.locator(".file-preview")).to_be_visible()
-        panel.get_by_role("button", name="Reconstruct speech").click()
-        recorded, rebuilt, _ = map(audio.read, results(app.page, panel, 3, tmp_path))
-        assert len(recorded) > RATE
-        assert stoi(recorded, rebuilt) > 0.85
-
-        def kept():
-            return [path for path in tmp_path.glob("wavlm2audio-*/**/*") if path.is_file()]
-
-        assert kept()
-        wait_until(lambda: not kept(), app.server)
-        expect(panel.get_by_text("This has expired").filter(visible=True)).to_have_count(3)
-        panel.get_by_role("button", name="Reconstruct speech").click()
-        expect(panel.get_by_role("alert")).to_contain_text("has expired. Upload it again")
-
-
-@pytest.fixture(scope="module")
-def app(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("served")) as served:
-        yield served
+        assert not list(scratch.glob("wavlm2audio-*")), "uploads outlived the terminal"
 
 
 def upload(page, tab, *groups):
@@ -116,6 +79,32 @@ def results(page, panel, count, folder):
         download.value.save_as(saved[-1])
     page.screenshot(path=folder / "page.png", full_page=True)
     return saved
+
+
+def test_a_recording_is_rebuilt_and_then_forgotten(app, tmp_path):
+    app.page.goto(app.address)
+    panel = upload(app.page, "Reconstruct")
+    panel.get_by_role("button", name="Or record it").click()
+    press(panel, "Record")
+    app.page.wait_for_timeout(3000)
+    press(panel, "Stop")
+    expect(panel.locator(".file-preview")).to_be_visible(timeout=PATIENCE)
+    press(panel, "Reconstruct speech")
+    recorded, rebuilt, _ = map(audio.read, results(app.page, panel, 3, tmp_path))
+    assert len(recorded) > RATE
+    assert stoi(recorded, rebuilt) > 0.85
+
+    def kept():
+        return [path for path in app.folder.glob("wavlm2audio-*/**/*") if path.is_file()]
+
+    assert kept()
+    for path in kept():
+        os.utime(path, (time.time() - 16 * 60,) * 2)
+    wait_until(lambda: not kept(), app.server)
+    expired = panel.get_by_text("This has expired").filter(visible=True)
+    expect(expired).to_have_count(3, timeout=PATIENCE)
+    press(panel, "Reconstruct speech")
+    expect(panel.get_by_role("alert")).to_contain_text("has expired. Upload it again")
 
 
 def test_a_video_comes_back_rebuilt_at_its_own_rate(app, speech, tmp_path):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_SWEEPS = 30  # In a file's life.
+_SWEEP_SECONDS = 3
 
 
 @contextmanager
@@ -15,7 +15,7 @@ def expiring(folder: Path, seconds: float) -> Iterator[None]:
     stopped = threading.Event()
 
     def sweep() -> None:
-        while not stopped.wait(seconds / _SWEEPS):
+        while not stopped.wait(_SWEEP_SECONDS):
             for path in list(folder.rglob("*")):
                 with suppress(OSError):
                     if path.is_file() and path.stat().st_mtime < time.time() - seconds:
