@@ -75,7 +75,7 @@ class Jobs:
     def reconstruct(self, source: Path, rate: Rate, report: Report) -> list[Result]:
         """The original, then each model's reconstruction."""
         ways = {
-            Path(name).name: vocoder.speaking(rate=rate, track=None)
+            name: vocoder.speaking(rate=rate, track=None)
             for name, vocoder in self.studio.vocoders.items()
         }
         return self._spoken(source, _read(source), ways, Options(_RECONSTRUCTION), report)
