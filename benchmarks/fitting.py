@@ -60,24 +60,23 @@ def fit_mel(scratch: Path) -> None:
     _table("Fitted to arrays", rows)
 
 
-def _fitted(scratch: Path, encoder: str, layer: int, pitches: Sequence[bool]) -> list[list]:
-    model, rows = _fit(scratch / f"{layer}", "--encoder", encoder, "--layers", layer), []
-    for pitch in pitches:
-        test = _speech("test/common-voice/fr")
-        scores = evaluate(test, models=[model], measures=_MEASURES, with_pitch=pitch).mean
-        name = f"{encoder}, layer {layer}" + ", with pitch" * pitch
-        rows.append([name, *map(scores.get, _MEASURES)])
-    return rows
+def _fit_two_layers(scratch: Path, encoder: str) -> None:
+    test = _speech("test/common-voice/fr")
+    for layer in (2, 6):
+        model, rows = _fit(scratch / f"{layer}", "--encoder", encoder, "--layers", layer), []
+        for pitch in (False, True):
+            scores = evaluate(test, models=[model], measures=_MEASURES, with_pitch=pitch).mean
+            name = f"{encoder}, layer {layer}" + ", with pitch" * pitch
+            rows.append([name, *map(scores.get, _MEASURES)])
+        _table("Fitted", rows)
 
 
 def fit_layers(scratch: Path) -> None:
-    for layer in (2, 6):
-        _table("Fitted", _fitted(scratch, "facebook/wav2vec2-base-960h", layer, [False, True]))
+    _fit_two_layers(scratch, "facebook/wav2vec2-base-960h")
 
 
 def fit_whisper(scratch: Path) -> None:
-    for layer in (2, 6):
-        _table("Fitted", _fitted(scratch, "openai/whisper-base", layer, [False, True]))
+    _fit_two_layers(scratch, "openai/whisper-base")
 
 
 def fit_units(scratch: Path) -> None:

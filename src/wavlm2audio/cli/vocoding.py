@@ -84,9 +84,7 @@ def reconstruct(
 def encode(
     inputs: Inputs,
     output: Output,
-    model: Annotated[
-        str | None, typer.Option(help="The model whose features to write. By default, fidelity.")
-    ] = None,
+    model: Model = "fidelity",
     layers: Annotated[
         str | None, typer.Option(help="Write these layers of --encoder instead: 6, 4-12 or 2,6.")
     ] = None,
@@ -117,13 +115,13 @@ def encode(
     plan, count = planned(writes=[".npy"] if bare else feature_files.SUFFIXES), 1
     source: Any
     if layers is None:
-        source = _load(model or "fidelity", encoder=encoder, **options)
+        source = _load(model, encoder=encoder, **options)
     else:
         with loading():
             from wavlm2audio import Layers
             from wavlm2audio.vocoder import load_module
 
-            name = encoder or load_module(model or "fidelity").config.reads.name
+            name = encoder or load_module(model).config.reads.name
             source = Layers(name, layers, normalize=normalize, **options)
         if (count := len(source.config.layers)) > 1:
             plan = planned(writes=[".npy"])

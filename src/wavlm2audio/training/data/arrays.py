@@ -106,7 +106,8 @@ def _layout(
 ) -> ArraysConfig:
     """Time is the axis without which the arrays are alike."""
     counts = Counter((axis, _without(s, axis)) for s in shapes for axis in range(len(s)))
-    choices = [choice for choice, count in counts.items() if count == max(counts.values())]
+    most = max(counts.values(), default=0)
+    choices = [choice for choice, count in counts.items() if count == most]
     if not choices or len(choices[0][1]) > 3:
         raise InputError(f"{paths[0]} is shaped {shapes[0]}, which is not frames of features.")
     axis, frame = choices[0]

@@ -127,7 +127,8 @@ class ArraysTask(DecoderTask):
         if not (module.embeddings or module.adapter) and (shortcut := fitted(rows)):
             # Higher bands hold whatever this corpus's codec or resampler left there.
             module.retimer.used = shortcut.bands_in_reach(config.width)
-            shortcut = fitted(list(map(module.retimer.in_use, rows))) or shortcut
+            if module.retimer.used:
+                shortcut = fitted(list(map(module.retimer.in_use, rows))) or shortcut
             changes = module.generator.adopt(shortcut)
         learned = {"holds_level": holds, "used": module.retimer.used}
         updates = {
