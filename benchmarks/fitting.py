@@ -26,7 +26,7 @@ def _speech(name: str) -> Path:
 
 def _write_mel(source: Path, target: Path) -> None:
     """Vocos's features."""
-    samples = np.concatenate(list(audio.stream(source, rate=_MEL_RATE)))
+    samples = audio.read(source, rate=_MEL_RATE)
     bands = {"n_fft": 1024, "hop_length": 256, "n_mels": 100, "htk": True, "norm": None}
     mel = librosa.feature.melspectrogram(
         y=samples, sr=_MEL_RATE, power=1, pad_mode="reflect", **bands

@@ -28,7 +28,7 @@ def _levels(samples: Samples) -> np.ndarray:
 
 def band_errors(path: Path, vocoder: Vocoder) -> tuple[float, float, float] | None:
     """Ours and the tilt's in dB, and the change in PESQ. None unless the clip reaches 14 kHz."""
-    original = np.concatenate(list(audio.stream(path, rate=_FULL)))
+    original = audio.read(path, rate=_FULL)
     real = _levels(original)
     loud = real[0] > real[0].max() - 30
     if np.median((real[5] - real[1])[loud]) < -25:

@@ -5,14 +5,17 @@ import signal
 import subprocess
 import sys
 import time
+from fractions import Fraction
 from types import SimpleNamespace
 from unittest import mock
 
+import av
 import numpy as np
 import pystoi
 import torch
 
 from wavlm2audio import cli
+from wavlm2audio.dsp.waveform import resample
 
 RATE = 16_000
 COMMAND = [sys.executable, "-m", "wavlm2audio"]
@@ -136,3 +139,15 @@ def browser_page(*flags):
         )
         yield browser.new_page(viewport={"width": 1280, "height": 1000})
         browser.close()
+
+
+def make_video(path, samples, codecs, late):
+    with av.open(path, "w") as container:
+        picture = container.add_stream(codecs[0], 25, width=64, height=48)
+        sound = container.add_stream(codecs[1], 48_000, layout="mono")
+        for index in range(100):
+            pixels = np.random.default_rng(index).integers(255, size=(48, 64, 3), dtype=np.uint8)
+            container.mux(picture.encode(av.VideoFrame.from_ndarray(pixels)))
+        frame = av.AudioFrame.from_ndarray(resample(samples, RATE, 48_000)[None], "flt", "mono")
+        frame.rate, frame.pts, frame.time_base = 48_000, int(late * 48_000), Fraction(1, 48_000)
+        container.mux([*picture.encode(None), *sound.encode(frame), *sound.encode(None)])

@@ -295,6 +295,20 @@ def test_encode_writes_what_transformers_gives(family, speech, tmp_path):
         assert relative_error(found[..., :frames, :], chosen[..., :frames, :]) < 1e-4
 
 
+def test_an_encoder_of_another_rate_is_stretched_to_ours(speech, tmp_path):
+    model = tiny_encoder("data2vec-audio", num_conv_pos_embeddings=3, conv_stride=(10,) + (2,) * 6)
+    for part in (model, extractor := transformers.Wav2Vec2FeatureExtractor()):
+        part.save_pretrained(tmp_path)
+    with torch.no_grad():
+        inputs = extractor(clip := speech[:32_000], sampling_rate=RATE, return_tensors="pt")
+        own = model(**inputs, output_hidden_states=True).hidden_states[2][0].numpy()
+    assert len(own) == 49
+    centres = (np.arange(100) + 0.5) * len(own) / 100 - 0.5
+    wanted = np.stack([np.interp(centres, range(len(own)), column) for column in own.T], 1)
+    found = Layers(tmp_path, 2, precision="float32").encode(clip, RATE)
+    assert relative_error(found, wanted) < 1e-3
+
+
 def test_a_whisper_model_reads_what_encode_wrote(varied, speech, tmp_path):
     saved("whisper", encoder := tmp_path / "whisper")
     options = "--encoder", encoder, "--layers", 1

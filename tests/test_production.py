@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import threading
-from fractions import Fraction
 
 import av
 import numpy as np
@@ -20,6 +19,7 @@ from support import (
     decibels,
     fail,
     log_of,
+    make_video,
     relative_error,
     started,
     stoi,
@@ -110,18 +110,6 @@ def test_every_command_and_call_takes_a_rate(vocoder, converter, speech, tmp_pat
     for suffix in audio.FORMATS:
         vocoder.reconstruct_file(source, tmp_path / f"a{suffix}", rate=44_100)
         assert stoi(said, audio.read(tmp_path / f"a{suffix}")) > 0.85
-
-
-def make_video(path, samples, codecs, late):
-    with av.open(path, "w") as container:
-        picture = container.add_stream(codecs[0], 25, width=64, height=48)
-        sound = container.add_stream(codecs[1], 48_000, layout="mono")
-        for index in range(100):
-            pixels = np.random.default_rng(index).integers(255, size=(48, 64, 3), dtype=np.uint8)
-            container.mux(picture.encode(av.VideoFrame.from_ndarray(pixels)))
-        frame = av.AudioFrame.from_ndarray(resample(samples, RATE, 48_000)[None], "flt", "mono")
-        frame.rate, frame.pts, frame.time_base = 48_000, int(late * 48_000), Fraction(1, 48_000)
-        container.mux([*picture.encode(None), *sound.encode(frame), *sound.encode(None)])
 
 
 def as_played(path):

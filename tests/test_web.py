@@ -11,13 +11,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import requests
-import soundfile
 from playwright.sync_api import expect
-from support import RATE, browser_page, started, stoi, wait_until
+from support import RATE, browser_page, make_video, started, stoi, wait_until
 
 from wavlm2audio import InputError, audio
 from wavlm2audio.conversion.voice import Voice
-from wavlm2audio.dsp.waveform import resample
+from wavlm2audio.storage import models
+from wavlm2audio.storage.audio_reader import Recording
 from wavlm2audio.web import studio
 from wavlm2audio.web.jobs import Jobs
 
@@ -69,7 +69,7 @@ def results(page, panel, count, folder):
     links = panel.locator(".result a")
     expect(links).to_have_count(count, timeout=PATIENCE)
     page.wait_for_function(
-        "[...document.querySelectorAll('.result audio')].every((a) => a.duration)"
+        "[...document.querySelectorAll('.result audio, .result video')].every((a) => a.duration)"
     )
     saved = []
     for link in links.all():
@@ -108,11 +108,12 @@ def test_a_recording_is_rebuilt_and_then_forgotten(app, tmp_path):
 
 
 def test_a_video_comes_back_rebuilt_at_its_own_rate(app, speech, tmp_path):
-    audio.write(source := tmp_path / "<b>speech.mp4", resample(speech, RATE, 48_000), 48_000)
+    make_video(source := tmp_path / "<b>speech.mp4", speech, ("h264", "aac"), 0)
     app.page.goto(app.address)
     press(panel := upload(app.page, "Reconstruct", source), "Reconstruct speech")
     _, fidelity, latent = results(app.page, panel, 3, tmp_path)
-    assert (fidelity.name, soundfile.info(fidelity).samplerate) == ("bspeech-fidelity.wav", 48_000)
+    assert (fidelity.name, Recording(fidelity).rate) == ("bspeech-fidelity.mp4", 48_000)
+    expect(panel.locator("video")).to_have_count(2)
     assert stoi(speech, audio.read(fidelity)) > stoi(speech, audio.read(latent)) > 0.8
     expect(panel.locator("[data-measure=pesq]")).to_have_count(2)
     expect(panel.get_by_text("(the original: ")).to_have_count(2)
@@ -196,3 +197,14 @@ def test_a_header_cannot_understate_the_length(tmp_path, monkeypatch):
     jobs = Jobs(studio.Studio([], device="cpu", precision="auto"), tmp_path)
     with pytest.raises(InputError, match="over 10 minutes"):
         jobs.reconstruct(tmp_path / "long.flac", None, print)
+
+
+def test_models_whose_folders_share_a_name_are_all_shown(speech, tmp_path):
+    folders = [tmp_path / name / "model" for name in ("fidelity", "latent")]
+    for folder in folders:
+        folder.parent.mkdir()
+        folder.symlink_to(models.BUNDLED / folder.parent.name)
+    audio.write(source := tmp_path / "a.wav", speech[:RATE])
+    jobs = Jobs(studio.Studio(list(map(str, folders)), device="cpu", precision="auto"), tmp_path)
+    _, *made = jobs.reconstruct(source, None, lambda *_: None)
+    assert [result.caption for result in made] == [f"a.wav: {folder}" for folder in folders]

@@ -152,7 +152,7 @@ class Vocoder:
     def decode_stream(self, path: Path, *, pitch: Any = None) -> Iterator[Samples]:
         """Like `decode`, on a feature file or an array's, in constant memory."""
         if feature_files.is_bare(path):
-            return self._decode_bare(lambda: feature_files.map_array(path), pitch)
+            return self._decode_bare(feature_files.opener(path), pitch)
         file = feature_files.FeatureFile(path)
         compatibility.check_origin(file.origin, self.origin)
         return self._decode(

@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from wavlm2audio import audio
 from wavlm2audio.corpus import layouts, manifest
 from wavlm2audio.corpus.excerpts import Excerpt
@@ -52,7 +50,7 @@ class Clip:
     def read(self, start: float = 0, seconds: float | None = None, rate: int = RATE) -> Samples:
         if self.excerpt:
             return self.excerpt.read(self.file, start, seconds, rate)
-        return np.concatenate(list(audio.stream(self.file, start, seconds, rate=rate)))
+        return audio.read(self.file, start, seconds, rate=rate)
 
 
 def table_of(data: Path) -> Path | None:

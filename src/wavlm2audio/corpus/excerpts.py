@@ -48,7 +48,7 @@ class Excerpt(ABC):
         return path
 
     def read(self, path: Path, start: float, seconds: float | None, rate: int = RATE) -> Samples:
-        return np.concatenate(list(audio_reader.stream(self.file(path), start, seconds, rate=rate)))
+        return audio_reader.read(self.file(path), start, seconds, rate=rate)
 
     def neighbours(self) -> str:
         """Names the excerpts that are cheapest to take together, if there are such."""

@@ -160,7 +160,8 @@ def _score_clip(
             signals.append((None, unscored(system, failure="missing")))
             continue
         try:
-            signals.append(score(reference, read_limited(path), original.name, system))
+            heard = samples if path == original.path else read_limited(path)
+            signals.append(score(reference, heard, original.name, system))
         except audio.AudioError as error:
             signals.append((None, unscored(system, failure="unreadable", error=error.reason)))
         scores = signals[-1][1]

@@ -11,6 +11,7 @@ from wavlm2audio.inference import compatibility
 from wavlm2audio.inference.chunks import Block
 from wavlm2audio.model.config import ModelConfig
 from wavlm2audio.model.module import VocoderModule
+from wavlm2audio.storage.feature_files import time_first
 
 Opened = Callable[[], NDArray[Any]]  # Called for each block, so that mapped pages leave memory.
 
@@ -39,19 +40,11 @@ def reader(opened: Opened, module: VocoderModule) -> Reader:
 
 
 def _time_first(array: NDArray[Any], config: ModelConfig) -> NDArray[Any]:
-    """Time is the axis without which a frame has the right shape."""
-    frame, usual = (config.arrays.shape, config.arrays.time_axis) if config.arrays else ((), 0)
-    wanted, squeezed = "integers" if config.units else "floating-point numbers", array.squeeze()
     if array.dtype.kind not in ("iu" if config.units else "f"):
+        wanted = "integers" if config.units else "floating-point numbers"
         raise InputError(f"The model reads {config.subject}: {wanted}, not {array.dtype}.")
-    squeezed = squeezed[None] if squeezed.shape == frame else squeezed
-    for axis in sorted(range(squeezed.ndim), key=lambda axis: axis != usual):
-        if (turned := np.moveaxis(squeezed, axis, 0)).shape[1:] == frame and len(turned):
-            return turned
-    raise InputError(
-        f"The array is shaped {array.shape}. The model reads {config.subject}, "
-        f"as ({', '.join(['frames', *map(str, frame)])})."
-    )
+    layout = (config.arrays.shape, config.arrays.time_axis) if config.arrays else ((), 0)
+    return time_first(array, *layout)
 
 
 def _hidden_states(opened: Opened, module: VocoderModule) -> Reader:

@@ -214,7 +214,12 @@ def stream(
 
 
 def read(
-    path: Path | str, start: float = 0, seconds: float | None = None, *, track: int | None = None
+    path: Path | str,
+    start: float = 0,
+    seconds: float | None = None,
+    *,
+    rate: int = RATE,
+    track: int | None = None,
 ) -> Samples:
-    """A file's audio, as mono at 16 kHz. Its tracks count from 1."""
-    return np.concatenate(list(stream(Path(path), start, seconds, track=track)))
+    """A file's audio, as mono. Its tracks count from 1."""
+    return np.concatenate(list(stream(Path(path), start, seconds, rate=rate, track=track)))

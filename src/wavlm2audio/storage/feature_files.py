@@ -5,7 +5,8 @@ import json
 import math
 import tempfile
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -137,6 +138,23 @@ def map_array(path: Path) -> NDArray[Any]:
         if not isinstance(saved, torch.Tensor):
             raise InputError(f"{path} holds a {type(saved).__name__}. Save one tensor in it.")
         return to_numpy(saved)
+
+
+def opener(path: Path) -> Callable[[], NDArray[Any]]:
+    """A .npy file is mapped anew for each block, so that the pages already read leave memory."""
+    array = map_array(path)  # A tensor may have had to be converted, which is done once.
+    return partial(map_array, path) if isinstance(array, np.memmap) else lambda: array
+
+
+def time_first(array: NDArray[Any], frame: tuple[int, ...], usual: int) -> NDArray[Any]:
+    """Time is the axis without which the array is shaped as a `frame`, and `usual` if two are."""
+    squeezed = array.squeeze()
+    squeezed = squeezed[None] if squeezed.shape == frame else squeezed
+    for axis in sorted(range(squeezed.ndim), key=lambda axis: axis != usual):
+        if (turned := np.moveaxis(squeezed, axis, 0)).shape[1:] == frame and len(turned):
+            return turned
+    wanted = ", ".join(["frames", *map(str, frame)])
+    raise InputError(f"The array is shaped {array.shape}, and the model reads ({wanted}).")
 
 
 def write_layers(scratch: Path, parts: Iterable[Part], layers: int) -> None:

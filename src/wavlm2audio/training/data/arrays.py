@@ -21,7 +21,7 @@ from wavlm2audio.model.config import (
     MOST_UNITS,
     ArraysConfig,
 )
-from wavlm2audio.storage.feature_files import ARRAYS, map_array
+from wavlm2audio.storage.feature_files import ARRAYS, map_array, time_first
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +44,8 @@ class Survey:
     units: int | None
 
     def array(self, clip: Clip) -> NDArray[Any]:
-        """With time first."""
-        array = map_array(self.files[clip.name]).squeeze()
-        one_frame = array.shape == self.layout.shape
-        return array[None] if one_frame else np.moveaxis(array, self.layout.time_axis, 0)
+        array = map_array(self.files[clip.name])
+        return time_first(array, self.layout.shape, self.layout.time_axis)
 
 
 def _refuse(problem: str, cases: Sequence[str], remedy: str = "") -> None:
