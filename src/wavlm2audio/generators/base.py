@@ -14,6 +14,7 @@ Losses = dict[str, Tensor]
 class Generator(nn.Module, ABC):
     LOSSES: ClassVar[tuple[str, ...]] = ()  # The names of its own.
     takes_pitch = False
+    pitched_share = 0.4  # Of training crops. The others teach it to do without a track.
 
     @abstractmethod
     def forward(

@@ -31,7 +31,6 @@ LOW_BINS = 40
 # The distance between chunks, so that two of them start from the same phase where they overlap.
 NOISE_FRAMES = 468
 _TRAINING_ITERATIONS = 4
-_PITCHED_SHARE = 0.4  # Of training crops. The others teach it to do without a track.
 
 
 class Prediction(NamedTuple):
@@ -159,7 +158,7 @@ class SpectralGenerator(Generator):
     def losses(
         self, features: Tensor, target: Tensor, gains: Tensor, pitch: Tensor | None = None
     ) -> tuple[Losses, Callable[[], Tensor]]:
-        free = len(target) - round(_PITCHED_SHARE * len(target) * self.takes_pitch)
+        free = max(1, len(target) - round(self.pitched_share * len(target) * self.takes_pitch))
         parts = [self.predict(features[:free], detached=True)]
         if free < len(target):
             hertz = track_hertz(target[free:]) if pitch is None else pitch[free:]

@@ -21,6 +21,7 @@ from wavlm2audio.training.tasks.validation import Validation, ValidationSet
 from wavlm2audio.vocoder import load_module
 
 _SAMPLE_FRAMES = 16_000
+_PITCHED_UNITS = 0.85  # They hold no pitch, so a crop without a track teaches little.
 
 
 class DecoderTask(Task):
@@ -35,6 +36,8 @@ class DecoderTask(Task):
         if recipe.perturbed and (module.unmixer or module.embeddings or not continued):
             raise InputError(f"perturbed needs the features of {recipe.init}, and no unmixer.")
         self._states: Tensor | None = None  # (layers, frames, width)
+        if module.embeddings:
+            module.generator.pitched_share = _PITCHED_UNITS
         module.generator.parametrise()
         self.objective = Objective("generator", module, recipe, runtime)
 
