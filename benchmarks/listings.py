@@ -63,7 +63,7 @@ def _pair(top: Path) -> None:
 
 def _survey(top: Path) -> None:
     clips = read_clips(top / "all-clips")
-    arrays.survey(arrays.find(top / "all-arrays", clips), clips, None)
+    arrays.survey(arrays.find(top / "all-arrays", clips), clips, 50)
 
 
 JOBS: dict[str, Callable[[Path], None]] = {
