@@ -286,7 +286,7 @@ def test_encode_writes_what_transformers_gives(family, speech, tmp_path):
         encoder = model.get_encoder() if family == "whisper" else model
         wanted = torch.cat(encoder(**inputs, output_hidden_states=True).hidden_states)
     command = "encode", source, "-o", tmp_path / "a.npy", "--encoder", tmp_path / family, *EXACT
-    for layers, chosen in (("0-3", wanted), ("2", wanted[2])):
+    for layers, chosen in (("0-3", wanted), ("2", wanted[2]), ("0", wanted[0])):
         succeed(*command, "--layers", layers)
         found = np.load(tmp_path / "a.npy")
         assert found.shape == (*chosen.shape[:-2], -(-length // 320), 48)

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -17,7 +18,7 @@ from support import RATE, browser_page, fail, log_of, stoi, succeed, with_noise
 from wavlm2audio import audio, demo_clip, evaluate
 from wavlm2audio.corpus.clips import Clip
 from wavlm2audio.dsp.waveform import resample
-from wavlm2audio.evaluation import cepstrum, inputs, perceptual, pitch, pretrained
+from wavlm2audio.evaluation import cepstrum, inputs, perceptual, pitch, pretrained, scoring
 from wavlm2audio.evaluation.results import Mean
 
 
@@ -279,3 +280,13 @@ def test_the_gan_study_forks_one_warm_up(tiny_recipes, corpus, tmp_path):
     assert plain[:2] == adversarial[:2]
     assert ["adversarial" in line for line in adversarial] == [False] * 2 + [True] * 4
     assert not any("adversarial" in line for line in plain)
+
+
+def test_workers_start_only_for_long_jobs_and_keep_the_order(monkeypatch):
+    monkeypatch.setattr(scoring, "cpu_count", lambda: 2)
+    jobs = [lambda number=number: (number, os.getpid()) for number in range(5)]
+    assert list(scoring._run(jobs)) == [(number, os.getpid()) for number in range(5)]
+    monkeypatch.setattr(scoring, "_LOADING_SECONDS", 0)
+    numbers, processes = zip(*scoring._run(jobs), strict=True)
+    assert numbers == tuple(range(5))
+    assert os.getpid() not in processes[1:]

@@ -179,3 +179,13 @@ def test_write_takes_what_reconstruct_does(speech, tmp_path):
             audio.write(path, given)
     assert list(tmp_path.iterdir()) == [path]
     assert len(audio.read(path)) == len(speech)
+
+
+def test_ac3_hidden_in_a_wav_is_decoded_and_not_played_as_noise(speech, tmp_path):
+    with av.open(bursts := tmp_path / "bursts", "w", format="spdif") as container:
+        stream = container.add_stream("ac3", 48_000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(resample(speech, RATE, 48_000)[None], "flt", "mono")
+        frame.rate = 48_000
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    soundfile.write(tmp_path / "a.wav", np.fromfile(bursts, "<i2").reshape(-1, 2), 48_000)
+    assert audio.read(tmp_path / "a.wav").std() == pytest.approx(speech.std(), rel=0.05)

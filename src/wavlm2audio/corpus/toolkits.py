@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -104,8 +105,13 @@ def _located(name: str, listing: Path) -> Path:
     """Toolkits write paths from wherever their recipe ran, which is usually above the listing."""
     if os.path.isabs(name := os.path.expanduser(name)):
         return Path(name)
-    bases = [*Path(os.path.abspath(listing)).parents[:4], Path.cwd()]
-    return next((base / name for base in bases if os.path.isfile(base / name)), bases[0] / name)
+    places = [os.path.join(base, name) for base in _bases(listing, os.getcwd())]
+    return Path(next(filter(os.path.isfile, places), places[0]))
+
+
+@lru_cache(1)
+def _bases(listing: Path, working: str) -> list[str]:
+    return [*map(str, Path(os.path.abspath(listing)).parents[:4]), working]
 
 
 def _recording(

@@ -45,13 +45,22 @@ class PretrainedEncoder(Encoder):
         stacks = (m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth)
         stack = max(stacks, key=lambda m: sum(weight.numel() for weight in m.parameters()))
         del stack[max(layers) + 1 :]
-        for number in set(layers) - {depth}:
-            note = partial(_note_input, number, max(layers))
+        deepest = self._deepest_run()
+        for number in {*layers, deepest} - {depth}:
+            note = partial(_note_input, number, deepest)
             stack[number].register_forward_pre_hook(note, with_kwargs=True)
         self.requires_grad_(False).eval()
-        _, frames, self.width = self._native(torch.arange(_PROBE_FRAMES * self.hop).sin()).shape
+        self.width, self._at_our_rate = self._probed()
+
+    def _deepest_run(self) -> int:
+        """The last hidden state that transformers computes."""
+        return max(self.wanted)
+
+    def _probed(self) -> tuple[int, bool]:
+        """The width, and whether there are 50 frames a second."""
+        _, frames, width = self._native(torch.arange(_PROBE_FRAMES * self.hop).sin()).shape
         expected = self.fixed_seconds * RATE // self.hop if self.fixed_seconds else _PROBE_FRAMES
-        self._at_our_rate = abs(frames - expected) <= 3
+        return width, abs(frames - expected) <= 3
 
     def train(self, mode: bool = True) -> "PretrainedEncoder":
         """It stays frozen, with no dropout or masking."""
@@ -77,6 +86,11 @@ class PretrainedEncoder(Encoder):
 
     def _native(self, samples: Tensor) -> Tensor:
         """(layers, frames, width), as transformers gives them."""
+        states = self._hidden_states(samples)
+        dtype = next(self.model.parameters()).dtype
+        return torch.cat([states[number].to(dtype) for number in self.wanted])
+
+    def _hidden_states(self, samples: Tensor) -> dict[int, Tensor]:
         rate, weight = self.extractor.sampling_rate, next(self.model.parameters())
         given = resample(samples.detach().float().cpu().numpy(), RATE, rate)
         self.extractor.do_normalize = self.normalises
@@ -90,4 +104,26 @@ class PretrainedEncoder(Encoder):
             )
             states[self.depth] = made.hidden_states[-1]
         _inputs.reset(token)
-        return torch.cat([states[number].to(weight.dtype) for number in self.wanted])
+        return states
+
+
+class WhisperEncoder(PretrainedEncoder):
+    """A short clip's window is mostly silence, which the last layer need only attend to."""
+
+    def _deepest_run(self) -> int:
+        return max(0, max(self.wanted) - 1)
+
+    def _probed(self) -> tuple[int, bool]:
+        return self.model.config.d_model, True
+
+    def _hidden_states(self, samples: Tensor) -> dict[int, Tensor]:
+        whole, last = super()._hidden_states(samples), max(self.wanted)
+        frames = -(-len(samples) // self.hop)
+        states = {number: state[:, :frames] for number, state in whole.items()}
+        if last:
+            layer = self.model.layers[last - 1]
+            window = layer.self_attn_layer_norm(whole[last - 1])
+            x = states[last - 1] + layer.self_attn(window[:, :frames], key_value_states=window)[0]
+            x = x + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(x))))
+            states[last] = self.model.layer_norm(x) if last == self.depth else x
+        return states

@@ -1,7 +1,9 @@
 """Scores estimates against references: files, folders, or the output of models."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,8 +19,10 @@ from wavlm2audio.settings import Precision, Protocol
 from wavlm2audio.storage import folders
 from wavlm2audio.vocoder import Vocoder
 
-_FEW = 8  # Fewer clips than this are done before workers could load torch.
+_LOADING_SECONDS = 6  # About what a process takes to import its libraries.
 _MAX_WORKERS = 16
+
+Outcome = tuple[list[ClipScores], list[listening.Panel]]
 
 
 class _Original(NamedTuple):
@@ -117,8 +121,9 @@ def score_all(
         pretrained.whisper(options.whisper)  # Downloaded once, and a wrong name fails at once.
     names = [name for name in originals if any(name in made for made in systems.values())]
     drawn = {names[len(names) * index // shown] for index in range(shown)}
-    calls = (
-        delayed(_score_clip)(
+    jobs = [
+        partial(
+            _score_clip,
             _Original(name, path.absolute(), texts.get(name), number),
             {
                 system: made[name].absolute() if name in made else None
@@ -128,12 +133,10 @@ def score_all(
             draw=name in drawn,
         )
         for number, (name, path) in enumerate(originals.items())
-    )
-    workers = min(cpu_count(), _MAX_WORKERS) if len(names) > _FEW else 1
-    outcomes = Parallel(workers, return_as="generator")(calls)
+    ]
     clips, panels = [], {}
     for name, (scores, pictures) in zip(
-        originals, progress.track(outcomes, "Scoring", total=len(originals)), strict=True
+        originals, progress.track(_run(jobs), "Scoring", total=len(jobs)), strict=True
     ):
         clips += scores
         if pictures:
@@ -141,9 +144,22 @@ def score_all(
     return clips, panels
 
 
+def _run(jobs: Sequence[Callable[[], Outcome]]) -> Iterator[Outcome]:
+    """In order. Workers are started once the rest would take longer without them."""
+    workers = min(cpu_count(), _MAX_WORKERS)
+    for done, job in enumerate(jobs, 1):
+        start = time.monotonic() + _LOADING_SECONDS * (done == 1)
+        yield job()
+        rest, each = len(jobs) - done, time.monotonic() - start
+        if rest > 1 and each * rest * (1 - 1 / min(workers, rest)) > _LOADING_SECONDS:
+            calls = (delayed(job)() for job in jobs[done:])
+            yield from Parallel(min(workers, rest), return_as="generator")(calls)
+            return
+
+
 def _score_clip(
     original: _Original, estimates: Mapping[str, Path | None], options: Options, *, draw: bool
-) -> tuple[list[ClipScores], list[listening.Panel]]:
+) -> Outcome:
     def unscored(system: str, **why: Any) -> ClipScores:
         return ClipScores(original.name, system, dict.fromkeys(options.measures), **why)
 

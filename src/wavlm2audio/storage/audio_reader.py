@@ -42,6 +42,8 @@ SUFFIXES = frozenset(
 _BLOCK, _HEAD_BLOCKS = 1 << 18, 8
 _AUDIBLE_LOSS = 0.015  # In seconds.
 _PREROLL = 0.5  # Seconds that a codec needs to settle after a seek.
+# By default FFmpeg searches a WAV's samples for DTS or AC-3 for longer than it takes to read them.
+_BRIEF_PROBE = {"max_probe_packets": "2"}
 _DAMAGED = "not audio, or damaged or truncated"
 
 
@@ -62,11 +64,9 @@ def opened(path: Path, track: int | None) -> Iterator[tuple[InputContainer, Audi
         raise AudioError(path, "there is no such file")
     if not pipes.is_pipe(path) and path.stat().st_size == 0:
         raise AudioError(path, "the file is empty")
+    options = truncation.NO_OTHER_FILES | (_BRIEF_PROBE if path.suffix.lower() == ".wav" else {})
     try:
-        with (
-            pipes.opened(path, "rb") as file,
-            av.open(file, "r", options=truncation.NO_OTHER_FILES) as container,
-        ):
+        with pipes.opened(path, "rb") as file, av.open(file, "r", options=options) as container:
             if not (tracks := container.streams.audio):
                 raise AudioError(path, "the file holds no audio")
             if track is not None and not 1 <= track <= len(tracks):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from wavlm2audio import extras
-from wavlm2audio.encoders.pretrained import PretrainedEncoder
+from wavlm2audio.encoders.pretrained import PretrainedEncoder, WhisperEncoder
 from wavlm2audio.errors import InputError
 
 _DEPTHS = "encoder_layers", "encoder_num_hidden_layers", "num_hidden_layers"
@@ -61,7 +61,8 @@ def load(name: str, revision: str | None, depth: int, layers: Sequence[int]) -> 
             id(w): key for key, w in model.named_parameters() if key in report["missing_keys"]
         }
         model = model.get_encoder() if model.config.is_encoder_decoder else model
-        encoder = PretrainedEncoder(model, extractor, depth, layers)
+        kind = WhisperEncoder if model.config.model_type == "whisper" else PretrainedEncoder
+        encoder = kind(model, extractor, depth, layers)
         if lacking := [absent[id(w)] for w in encoder.parameters() if id(w) in absent]:
             raise InputError(f"{name} has no weights for {lacking[0]}.")
         return encoder
