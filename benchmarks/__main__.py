@@ -8,6 +8,7 @@ import torch
 
 from benchmarks import (
     converting,
+    editing,
     fitting,
     hard,
     interfaces,
@@ -39,6 +40,7 @@ PARTS = {
         production.pipes,
         production.torchrun,
         hard.hard,
+        editing.editing,
         fitting.fit_layers,
         fitting.fit_mel,
         fitting.fit_whisper,
@@ -54,7 +56,8 @@ parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of: {', 
 names = parser.parse_args().parts
 if names == list(PARTS):
     needs = dict.fromkeys(["conversion", "methods", "edits"], "WAVLM2AUDIO_VOICES")
-    needs |= {"hard": "WAVLM2AUDIO_CLIPS", "wideband": "WAVLM2AUDIO_WIDEBAND"}
+    needs |= dict.fromkeys(["hard", "editing"], "WAVLM2AUDIO_CLIPS")
+    needs |= {"wideband": "WAVLM2AUDIO_WIDEBAND"}
     needs |= {name: "WAVLM2AUDIO_TEST_DATA" for name in PARTS if name.startswith("fit_")}
     names = [name for name in names if name not in needs or needs[name] in os.environ]
 if unknown := set(names) - set(PARTS):

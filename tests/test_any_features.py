@@ -13,6 +13,7 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.interpolate import interp1d
+from scipy.ndimage import uniform_filter
 from support import RATE, decibels, fail, relative_error, stoi, succeed, tiny_encoder
 
 from wavlm2audio import Converter, Features, InputError, Layers, Vocoder, audio
@@ -96,6 +97,8 @@ def test_mel_bands_decode_in_time_and_at_their_own_level(mel_model, speech, tmp_
     [
         (lambda x: x[:64], r"shaped \(64, \d+\).*\(frames, 80\)"),
         (lambda x: 20 * x, "unlike those"),
+        (lambda x: (x - x.mean()) / x.std(), "louder than full scale"),
+        (np.exp, "same logarithm"),
         (lambda x: x.astype(int), "floating-point"),
         (lambda x: x * np.nan, "NaN"),
     ],
@@ -103,6 +106,17 @@ def test_mel_bands_decode_in_time_and_at_their_own_level(mel_model, speech, tmp_
 def test_other_arrays_are_refused(mel_model, speech, change, cause):
     with pytest.raises(InputError, match=cause):
         Vocoder.load(mel_model).decode(change(mel(speech)))
+
+
+def test_another_logarithm_is_named_and_a_smooth_prediction_is_not(mel_model, speech, tmp_path):
+    def said(array):
+        np.save(source := tmp_path / "a.npy", array)
+        return succeed("decode", source, "-o", tmp_path / "a.wav", "--model", mel_model).err
+
+    assert "same logarithm" in said(mel(speech) / np.log(10) - 3)
+    assert "Warning" not in said(uniform_filter(mel(speech), (3, 5)))
+    vocoder, stored = Vocoder.load(mel_model), tmp_path / "a.npy"
+    assert np.array_equal(vocoder.decode(stored), vocoder.decode(np.load(stored)))
 
 
 def test_the_module_and_its_export_take_the_arrays_as_they_are(mel_model, speech, tmp_path):

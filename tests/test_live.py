@@ -117,6 +117,15 @@ def test_raw_pcm_goes_through_pipes(speech, saved, converter):
     piped = subprocess.run(command, input=said.tobytes(), capture_output=True, check=True).stdout
     wanted = streamed(converter.live(saved), said)
     assert relative_error(np.frombuffer(piped, "<i2") / 32768, wanted) < 0.01
+    wide = subprocess.run(
+        [*command, "--rate", "48000"], input=bytes(3200), capture_output=True, check=True
+    )
+    assert (len(wide.stdout), wide.stderr) == (9600, b"")
+    refused = subprocess.run(
+        command, input=demo_clip().read_bytes(), capture_output=True, check=False
+    )
+    assert (refused.returncode, refused.stdout) == (1, b"")
+    assert b"an audio file" in refused.stderr
 
 
 def test_a_slow_machine_drops_speech_and_not_time():

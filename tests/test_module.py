@@ -256,3 +256,19 @@ def test_a_models_rates_are_its_own(encoder_folder, speech, tmp_path):
     written = soundfile.info(tmp_path / "out.wav")
     assert (written.samplerate, written.frames) == (vocoder.sample_rate, 16 * 24_000 + 3)
     assert len(vocoder.decode(vocoder.encode(long, RATE))) == written.frames
+
+
+def test_a_changed_decoder_is_saved_and_a_changed_encoder_is_not(speech, encoder_folder, tmp_path):
+    vocoder, clip = Vocoder.load(device="cpu"), speech[:RATE]
+    before = vocoder.reconstruct(clip, RATE)
+    for _ in range(2):
+        vocoder.module.generator.magnitude.bias[:20] -= 1
+        vocoder.save(tmp_path / "tuned")
+    saved = Vocoder.load(tmp_path / "tuned", device="cpu").reconstruct(clip, RATE)
+    assert np.array_equal(saved, vocoder.reconstruct(clip, RATE))
+    assert relative_error(saved, before) > 0.1
+    with pytest.raises(InputError, match="not empty"):
+        vocoder.save(encoder_folder)
+    vocoder.module.encoder.position.bias += 1
+    with pytest.raises(InputError, match="encoder's weights have changed"):
+        vocoder.save(tmp_path / "other")

@@ -8,7 +8,7 @@ from wavlm2audio.errors import InputError
 
 if TYPE_CHECKING:
     from wavlm2audio.conversion.converter import Converter, convert
-    from wavlm2audio.evaluation.scoring import evaluate
+    from wavlm2audio.evaluation.scoring import evaluate as evaluate
     from wavlm2audio.features import Features
     from wavlm2audio.layers import Layers
     from wavlm2audio.vocoder import Vocoder
@@ -23,8 +23,7 @@ __all__ = [
     "__version__",
     "convert",
     "demo_clip",
-    "evaluate",
-]
+]  # Without evaluate, which needs its extra.
 
 # Imported on first use, so that `wavlm2audio --help` does not wait for torch.
 _MODULES = {
@@ -45,4 +44,6 @@ def demo_clip() -> Path:
 def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "evaluate":
+        importlib.import_module(f"{__name__}.extras").require("evaluate")
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

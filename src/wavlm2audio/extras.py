@@ -34,4 +34,7 @@ def _source() -> str:
     if not recorded:
         return ""
     origin = json.loads(recorded)
-    return f" @ {'git+' if 'vcs_info' in origin else ''}{origin['url']}"
+    if "vcs_info" not in origin:
+        return f" @ {origin['url']}"
+    url = origin["url"].replace("file:///", "file://localhost/")  # Older pips want a host.
+    return f" @ git+{url}@{origin['vcs_info']['commit_id']}"

@@ -27,7 +27,7 @@ from wavlm2audio.published import protocol as published
 from wavlm2audio.published.module import PublishedModule
 from wavlm2audio.settings import Precision, Protocol
 from wavlm2audio.speaking import Rate, Speaking, joined_at, without_input
-from wavlm2audio.storage import encoders, feature_files, models
+from wavlm2audio.storage import encoders, feature_files, models, writing
 from wavlm2audio.storage.feature_files import Frames
 
 log = logging.getLogger(__name__)
@@ -104,6 +104,18 @@ class Vocoder:
     def fingerprint(self) -> str:
         return models.fingerprint(self._module, self.config)
 
+    def save(self, folder: Path | str) -> None:
+        """Writes a model's folder, with any change that was made to `module`'s decoder."""
+        encoder = self._module.encoder
+        if encoder and encoder.fingerprint() != self.config.reads.fingerprint:
+            raise InputError(
+                "The encoder's weights have changed, and a model's folder does not hold them. "
+                "Train only module.generator, or save module.state_dict() yourself."
+            )
+        if not models.is_model(folder := Path(folder)):
+            writing.require_empty(folder, "a wavlm2audio model")
+        models.save(self._module, self.config, folder / models.CONFIG)
+
     def encode(self, audio: Any, sample_rate: float, *, with_pitch: bool = False) -> Features:
         """Takes NumPy or torch audio at any rate, mono or stereo."""
         samples = from_array(audio, sample_rate, self.input_rate)
@@ -111,13 +123,15 @@ class Vocoder:
         return replace(Features.concatenate(parts), samples=len(samples))
 
     def decode(self, features: Any, *, pitch: Any = None, rate: int | None = None) -> Samples:
-        """Takes `Features`, a (frames, width) array, or all of the encoder's hidden states.
+        """Takes `Features`, a (frames, width) array, all the hidden states, or a file of any.
 
         `pitch` is in Hz every 10 ms, and replaces any that the features have.
         """
         widener = Widener(self.sample_rate, without_input(rate))
         pitch = getattr(features, "pitch", None) if pitch is None else pitch
-        if isinstance(features, Features) and features.origin:
+        if isinstance(features, str | Path):
+            blocks = self.decode_stream(Path(features), pitch=pitch)
+        elif isinstance(features, Features) and features.origin:
             compatibility.check_origin(features.origin, self.origin)
             whole = Frames(features.values, features.loudness)
             blocks = self._decode(whole.cut, len(features), features.samples, pitch)
@@ -224,4 +238,6 @@ class Vocoder:
             return Frames(values, np.full(len(values), REFERENCE, np.float32))
 
         audio = chunks.cut(self._decode(read, array.frames, None, pitch), array.samples)
-        return audio if module.holds_level else with_quiet_pauses(audio, self.sample_rate)
+        if module.holds_level:
+            return compatibility.unless_overloaded(audio)
+        return with_quiet_pauses(audio, self.sample_rate)

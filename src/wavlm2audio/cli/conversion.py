@@ -53,6 +53,7 @@ KeepPitch = Annotated[
 Method = Literal["auto", "attention", "knn", "linear", "flow"]
 
 _RAW_BYTES = 4096
+_FILE_MARKS = b"RIFF", b"RF64", b"FORM", b"fLaC", b"OggS"
 
 
 def _blended(entries: list[str] | None) -> list[tuple[Path, float]]:
@@ -170,14 +171,16 @@ def live(
 
     if (wanted := parse_rate(rate)) == "input":
         wanted = None if raw else round(devices[0]["default_samplerate"])
-    stream = converter.live(
-        voice, blend=others, rate=wanted, strength=strength, pitch=pitch, keep_pitch=keep_pitch
-    )
-    if raw:
-        _pipe(stream)
-    else:
-        rates = converter.sample_rate, stream.sample_rate
-        sound_devices.run(stream.push, rates, devices, held=stream.latency, margin=latency)
+    controls: dict[str, Any] = {"strength": strength, "pitch": pitch, "keep_pitch": keep_pitch}
+    stream = converter.live(voice, blend=others, rate=wanted, **controls)
+    try:
+        if raw:
+            _pipe(stream)
+        else:
+            rates = converter.sample_rate, stream.sample_rate
+            sound_devices.run(stream.push, rates, devices, held=stream.latency, margin=latency)
+    finally:
+        del stream  # This frame outlives the command, and soxr reports what is left at exit.
 
 
 def _pipe(stream: "Live") -> None:
@@ -189,9 +192,14 @@ def _pipe(stream: "Live") -> None:
         sys.stdout.buffer.write(to_pcm(samples).tobytes())
         sys.stdout.buffer.flush()
 
-    data = b""
+    data, first = b"", True
     while more := os.read(sys.stdin.fileno(), _RAW_BYTES):
-        data += more
+        if first and more.startswith(_FILE_MARKS):
+            raise InputError(
+                "The input is an audio file, and --raw takes bare samples. Use convert, or: "
+                "ffmpeg -i FILE -f s16le -ar 16000 -ac 1 - | wavlm2audio live --raw ..."
+            )
+        data, first = data + more, False
         write(stream.push(np.frombuffer(data, "<i2", len(data) // 2)))
         data = data[len(data) // 2 * 2 :]
     write(stream.flush())

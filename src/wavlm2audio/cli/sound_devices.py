@@ -39,7 +39,10 @@ def find(name: str | None, kind: str) -> dict[str, Any]:
                 sounddevice.query_devices(int(name) if name and name.isdigit() else name, kind)
             )
         except ValueError as error:
-            raise InputError(f"{error}. See --list-devices.") from error
+            raise InputError(
+                f"{error}. See --list-devices. With PulseAudio or PipeWire, choose `pulse`, and "
+                f"name the device in {'PULSE_SOURCE' if kind == 'input' else 'PULSE_SINK'}."
+            ) from error
 
 
 def _meter(level: float) -> str:

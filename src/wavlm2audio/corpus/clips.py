@@ -77,7 +77,7 @@ def read_clips(data: Path) -> list[Clip]:
         if absent := len(found) - len(clips):
             skipped["listed but missing"] = absent
         if skipped and clips:
-            log.info("%s: %s", data, skipped)
+            log.info("Looking for speech in %s. %s", data, skipped)
     if not clips:
         raise InputError(f"{data} has no clips. {skipped or ''}".strip())
     return clips

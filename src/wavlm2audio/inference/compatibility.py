@@ -1,25 +1,38 @@
 """Refuses features that a model would turn into noise."""
 
+import logging
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wavlm2audio.dsp.waveform import BATCH
+from wavlm2audio.dsp.levels import rms
+from wavlm2audio.dsp.waveform import BATCH, Samples
 from wavlm2audio.errors import InputError
 from wavlm2audio.inference.chunks import Block
 from wavlm2audio.model.config import EncoderConfig, Origin
 from wavlm2audio.model.fusion import Statistics
 from wavlm2audio.storage.feature_files import Frames
 
+log = logging.getLogger(__name__)
+
 _FIT = "wavlm2audio fit --encoder THEIR_ENCODER --layers THEIR_LAYERS --data DIR -o MODEL"
+_OTHER_FEATURES = (
+    "For other features, give their own --model, or make one: "
+    "wavlm2audio fit --features ARRAYS --data DIR -o MODEL"
+)
 _WEIGHT_TOLERANCE = 0.02
 # Noise in predicted features moves the frames but not their mean, and a steady sound moves both
 # alike. Only another layer moves the mean and scatters the frames around it as well.
 _FRAME_LIMIT = 6.0
 _MEAN_LIMIT, _SCATTER_LIMIT = 0.4, 1.6
 _GROSS_LIMIT = 60
+# Smoothing shrinks only the narrow axes, and noise only the wide ones. A scale moves them all.
+_LEAST_SPREAD, _MOST_SPREAD, _SPREAD_FRAMES = 0.65, 1.7, 50
+_MOST_RMS = 0.55
+_SAME_SCALE = "Compute it as those were, with the same logarithm and normalization."
 # A neighbouring layer moves the mean little, but along axes on which no speaker or room does.
 _NEAR_SCATTER_LIMIT, _NARROW_LIMIT, _NARROW_RATIO = 1.4, 0.1, 2.2
 
@@ -60,7 +73,7 @@ def as_frames_or_stack(array: NDArray[Any], encoder: EncoderConfig) -> NDArray[A
     )
     if array.ndim < 2 or shape[-1] != encoder.width:
         transposed = array.ndim >= 2 and shape[-2] == encoder.width
-        advice = "Transpose it." if transposed else f"For another encoder, make a model: {_FIT}"
+        advice = "Transpose it." if transposed else _OTHER_FEATURES
         raise InputError(f"{expected} {advice}")
     array = array[tuple(0 if size == 1 else slice(None) for size in shape[:-2])]
     if array.shape[:-2] not in ((), (states,), (len(encoder.layers),)):
@@ -87,12 +100,28 @@ def of_width(part: Frames, width: int) -> Frames:
 
 
 def check_like_training(frames: Block, statistics: Statistics) -> None:
-    """Of a user's own features nothing is known, so only a gross difference is refused."""
-    if (typical := statistics.distances(torch.tensor(frames))[1]) > _GROSS_LIMIT:
+    """Of a user's own features nothing is known, and a poor prediction must still be heard."""
+    values = torch.tensor(frames)
+    if (typical := statistics.distances(values)[1]) > _GROSS_LIMIT:
         raise InputError(
-            f"The array is unlike those that the model was fitted to (its frames are at distance "
-            f"{typical:.0f}, and those near 1). Compute it in the same way, with the same scaling."
+            "The array is unlike those that the model was fitted to: its frames are "
+            f"{typical**0.5:.0f} times as far from their mean. {_SAME_SCALE}"
         )
+    spreads = statistics.spreads(values) if len(values) >= _SPREAD_FRAMES else (1,)
+    if max(spreads) < _LEAST_SPREAD or min(spreads) > _MOST_SPREAD:
+        log.warning(
+            "Warning: the array varies %.1f times as much as those that the model was fitted "
+            "to, and may sound wrong. %s",
+            *(spreads[0], _SAME_SCALE),
+        )
+
+
+def unless_overloaded(blocks: Iterable[Samples]) -> Iterator[Samples]:
+    """Where features set the level, wrongly scaled ones can ask for more than any recording has."""
+    for block in blocks:
+        if len(block) and rms(block) > _MOST_RMS:
+            raise InputError(f"The array would be louder than full scale. {_SAME_SCALE}")
+        yield block
 
 
 def check_statistics(frames: Block, statistics: Statistics, encoder: EncoderConfig) -> None:

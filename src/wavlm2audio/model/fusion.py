@@ -6,6 +6,8 @@ from torch import Tensor, nn
 from wavlm2audio.dsp.padding import widened
 from wavlm2audio.nn.regression import whitener
 
+_WIDEST = 9
+
 
 class Fusion(nn.Module):
     """A softmax-weighted sum: a plain average unless `learned`."""
@@ -57,12 +59,23 @@ class Statistics(nn.Module):
         white = (frames.to(self.mean) - self.mean) @ self.whitener
         return float(white.mean(0).square().mean()), float(white.square().mean(1).median())
 
+    def spreads(self, frames: Tensor) -> tuple[float, float]:
+        """Their deviation over the training frames': along the widest axes, and along most."""
+        gains, axes = self._axes()
+        ratios = (frames @ axes * gains).std(0)
+        return float(ratios[:_WIDEST].median()), float(ratios[: len(gains) // 2 + 1].median())
+
+    def _axes(self) -> tuple[Tensor, Tensor]:
+        """Each axis's gain, and the axes, widest first."""
+        gains, axes = torch.linalg.eigh(self.whitener.cpu())
+        return gains, axes
+
     def shifts(self, frames: Tensor) -> tuple[float, float]:
         """The mean's squared distance along the widest half of the axes, and the narrowest sixth.
 
         What noise in so few frames would add is taken off.
         """
-        gains, axes = torch.linalg.eigh(self.whitener.cpu())
+        gains, axes = self._axes()
         white = (frames - self.mean.cpu()) @ axes * gains
         wide, narrow = white[:, : len(gains) // 2], white[:, -len(gains) // 6 :]
         chance = 2 * narrow.var(0).mean() / len(frames)

@@ -54,6 +54,8 @@ def checked_pitch(hertz: Values) -> Values:
 def is_bare(path: Path) -> bool:
     if path.suffix.lower() in (*SUFFIXES, *ARRAYS):
         return path.suffix.lower() in ARRAYS
+    if path.suffix.lower() == ".npz":
+        raise InputError(f"{path} may hold several arrays. Save one, as .npy or .pt.")
     with path.open("rb") as file:  # A pipe's copy has no name to go by.
         return file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
 

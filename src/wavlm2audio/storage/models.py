@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -46,6 +47,13 @@ def save(module: torch.nn.Module, config: Settings, path: Path, *, half: bool = 
     with atomic(path.with_name(WEIGHTS), durable=True) as scratch:
         scratch.write_bytes(serialise(tensors))
     write_text(path, config.model_dump_json(indent=2) + "\n")
+
+
+def is_model(folder: Path) -> bool:
+    """One of transformers has files of the same names."""
+    with suppress(OSError, ValueError, TypeError):
+        return {"format", "generator"} <= set(json.loads((folder / CONFIG).read_bytes()))
+    return False
 
 
 def locate(model: str | Path, *config_names: str) -> str:

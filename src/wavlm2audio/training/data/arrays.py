@@ -57,10 +57,12 @@ def _refuse(problem: str, cases: Sequence[str], remedy: str = "") -> None:
 
 def find(folder: Path, clips: Sequence[Clip]) -> dict[str, Path]:
     files, spare = pairing.pair(clips, pairing.files(folder, ARRAYS))
+    unpaired = f" {spare[0]} is named after no clip." if spare else ""
     _refuse(
         f"of {len(clips)} clips have no array in {folder}",
         [clip.name for clip in clips if clip.name not in files],
-        "Each needs one .npy or .pt file, under its own relative path or its utterance's name.",
+        "Each needs one .npy or .pt file, under its own relative path or its utterance's name, "
+        f"as a/b.npy or b.npy for a/b.wav.{unpaired}",
     )
     if spare:
         log.info("%d arrays have no clip to train on, such as %s.", len(spare), spare[0])
