@@ -1,7 +1,6 @@
 """What happens before any network runs, on large corpora: listing, pairing and checking."""
 
 import json
-import os
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -21,13 +20,11 @@ _PER_FOLDER = 100
 
 
 def _corpus(top: Path, count: int) -> None:
-    """One clip and its array, under many names, and as many segments in each toolkit's format."""
-    audio.write(clip := top / "clips/0.wav", common.speech(2))
-    (top / "arrays").mkdir()
+    """Clips and their arrays, under many names, and as many segments in each toolkit's format."""
+    (top / "arrays").mkdir(parents=True)
     for number in range(_PER_FOLDER):
+        audio.write(top / f"clips/{number}.wav", common.speech(2))
         np.save(top / f"arrays/{number}.npy", np.zeros((100, 80), np.float32))
-        if number:
-            os.link(clip, clip.with_stem(str(number)))
     for name in ("clips", "arrays"):
         common.linked(top / name, top / f"all-{name}", count // _PER_FOLDER)
     names = [f"{n // _PER_FOLDER}/{n % _PER_FOLDER}.wav" for n in range(count)]

@@ -31,6 +31,7 @@ LOW_BINS = 40
 # The distance between chunks, so that two of them start from the same phase where they overlap.
 NOISE_FRAMES = 468
 _TRAINING_ITERATIONS = 4
+_PITCHED_ITERATIONS = 2  # More would drift from the pulses' phase, and so from an edited pitch.
 
 
 class Prediction(NamedTuple):
@@ -153,7 +154,8 @@ class SpectralGenerator(Generator):
         log_magnitude, start = self.predict(features, frames, pitch)
         if self.sharpening:
             log_magnitude = sharpen(log_magnitude, self.sharpening)
-        return self.synthesise(Prediction(log_magnitude, start), self.iterations, frames)
+        iterations = self.iterations if pitch is None else min(self.iterations, _PITCHED_ITERATIONS)
+        return self.synthesise(Prediction(log_magnitude, start), iterations, frames)
 
     def losses(
         self, features: Tensor, target: Tensor, gains: Tensor, pitch: Tensor | None = None

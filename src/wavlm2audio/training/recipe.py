@@ -153,6 +153,7 @@ class VocoderRecipe(EncodedRecipe):
     unmix_stages: int = Field(0, ge=0, le=64)
     whitening: Share = 0.5
     perturbed: Share = 0
+    pitched: Share | None = None
     fusion_slope: float = 0
 
     def own_losses(self) -> Sequence[str]:

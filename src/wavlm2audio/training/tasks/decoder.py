@@ -36,8 +36,8 @@ class DecoderTask(Task):
         if recipe.perturbed and (module.unmixer or module.embeddings or not continued):
             raise InputError(f"perturbed needs the features of {recipe.init}, and no unmixer.")
         self._states: Tensor | None = None  # (layers, frames, width)
-        if module.embeddings:
-            module.generator.pitched_share = _PITCHED_UNITS
+        usual = _PITCHED_UNITS if module.embeddings else module.generator.pitched_share
+        module.generator.pitched_share = usual if recipe.pitched is None else recipe.pitched
         module.generator.parametrise()
         self.objective = Objective("generator", module, recipe, runtime)
 
