@@ -1,4 +1,4 @@
-# After latent-pitch, with a discriminator. The two made the bundled latent.
+# After latent-pitch, with a discriminator.
 base: latent-pitch
 
 losses: {adversarial: 0.008, feature_matching: 0.05}
