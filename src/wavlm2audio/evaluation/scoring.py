@@ -134,7 +134,8 @@ def score_all(
         )
         for number, (name, path) in enumerate(originals.items())
     ]
-    clips, panels = [], {}
+    clips: list[ClipScores] = []
+    panels: dict[str, Sequence[listening.Panel]] = {}
     for name, (scores, pictures) in zip(
         originals, progress.track(_run(jobs), "Scoring", total=len(jobs)), strict=True
     ):
