@@ -1,0 +1,14 @@
+# The stage after fidelity-robust. It learns more often from what it has encoded, so it takes more steps.
+base: fidelity-robust
+
+output_losses_from: 0.5
+warmup_steps: 4200
+
+steps: null
+minutes: 118
+crop_frames: 36
+reuse: 7
+buffer_minutes: 20
+learning_rate: 1.2e-3
+validate_every: 1000
+seed: 2
