@@ -14,7 +14,6 @@ Losses = dict[str, Tensor]
 class Generator(nn.Module, ABC):
     LOSSES: ClassVar[tuple[str, ...]] = ()  # The names of its own.
     takes_pitch = False
-    pitched_share = 0.4  # Of training crops. The others teach it to do without a track.
 
     @abstractmethod
     def forward(
@@ -27,11 +26,12 @@ class Generator(nn.Module, ABC):
         """
 
     def losses(
-        self, features: Tensor, target: Tensor, gains: Tensor, pitch: Tensor | None = None
+        self, features: Tensor, target: Tensor, gains: Tensor, pitch: Tensor | None, pitched: float
     ) -> tuple[Losses, Callable[[], Tensor]]:
         """Its own losses, and a way to make the audio for any others.
 
-        Its output is multiplied by the (batch, 1) gains, as the target has been.
+        Its output is multiplied by the (batch, 1) gains, as the target has been. `pitched` is
+        the share of crops that get their track. The others teach it to do without one.
         """
         audio = self(features)[:, : target.shape[1]] * gains
         return {}, lambda: audio

@@ -13,6 +13,8 @@ from wavlm2audio.dsp.waveform import RATE
 
 COMPRESSION = 0.3
 _BARK_BANDS = 48
+_SYLLABLE_STEPS = 38
+_SILENCE = 1e-3  # Of the power of speech at the reference level.
 
 
 def target_spectrum(audio: Tensor, hop: int) -> Tensor:
@@ -44,6 +46,22 @@ def ripple_loss(log_magnitude: Tensor, target: Tensor) -> Tensor:
     made, wanted = (2 * log_magnitude).exp(), spectrum.power(target)
     lasting = ((made + 1e-4) / (wanted + 1e-4)).log().mean(1) / 2
     return (lasting - functional.avg_pool1d(lasting, 9, 1, 4, False, False)).square().mean()
+
+
+def modulation_loss(log_magnitude: Tensor, target: Tensor) -> Tensor:
+    """1 minus the correlation in time of each third octave's envelope, as in STOI.
+
+    It hears how a weak band rises and falls, which errors of level barely count.
+    """
+    thirds, length = _third_octaves(target.device), min(_SYLLABLE_STEPS, target.shape[1])
+    made, wanted = (
+        (power @ thirds + 1e-8).sqrt().unfold(1, length, 4)
+        for power in ((2 * log_magnitude).exp(), spectrum.power(target))
+    )
+    spoken = (wanted.square().sum(2).mean(-1) > _SILENCE).to(made)
+    centred = (x - x.mean(-1, keepdim=True) for x in (made, wanted))
+    errors = 1 - functional.cosine_similarity(*centred, -1, 1e-4).mean(2)
+    return (errors * spoken).mean()
 
 
 def phase_loss(low_band: Tensor, target: Tensor) -> Tensor:
@@ -86,3 +104,11 @@ def _filters(device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
         (bark[:, used] / spectrum.WINDOW_POWER / (spectrum.BINS - 1)).to(device),
         edges.diff()[used].to(device),
     )
+
+
+@cache
+def _third_octaves(device: torch.device) -> Tensor:
+    """(bins, bands), centred on 150 Hz to 6 kHz. They give shares of the audio's power."""
+    bands = (3 * (torch.linspace(0, RATE / 2, spectrum.BINS) / 150).log2()).round()
+    members = bands[:, None] == torch.arange(17)
+    return (members / spectrum.WINDOW_POWER / (spectrum.BINS - 1)).to(device)

@@ -45,7 +45,7 @@ def _full_band(low_band: Tensor) -> Tensor:
 
 
 class SpectralGenerator(Generator):
-    LOSSES = "magnitude", "bands", "loudness", "phase", "ripple"
+    LOSSES = "magnitude", "bands", "loudness", "phase", "ripple", "modulation"
 
     mean: Tensor
     whitener: Tensor
@@ -158,9 +158,9 @@ class SpectralGenerator(Generator):
         return self.synthesise(Prediction(log_magnitude, start), iterations, frames)
 
     def losses(
-        self, features: Tensor, target: Tensor, gains: Tensor, pitch: Tensor | None = None
+        self, features: Tensor, target: Tensor, gains: Tensor, pitch: Tensor | None, pitched: float
     ) -> tuple[Losses, Callable[[], Tensor]]:
-        free = max(1, len(target) - round(self.pitched_share * len(target) * self.takes_pitch))
+        free = max(1, len(target) - round(pitched * len(target) * self.takes_pitch))
         parts = [self.predict(features[:free], detached=True)]
         if free < len(target):
             hertz = track_hertz(target[free:]) if pitch is None else pitch[free:]
@@ -175,4 +175,5 @@ class SpectralGenerator(Generator):
             terms = losses.magnitude_losses(made.log_magnitude, wanted)
             terms["phase"] = losses.phase_loss(made.start[:free, :, :LOW_BINS], wanted[:free])
             terms["ripple"] = losses.ripple_loss(made.log_magnitude, wanted)
+            terms["modulation"] = losses.modulation_loss(made.log_magnitude, wanted)
         return terms, lambda: self.synthesise(made, _TRAINING_ITERATIONS)

@@ -55,6 +55,7 @@ class Losses(Settings):
     loudness: NonNegativeFloat = 0
     phase: NonNegativeFloat = 0
     ripple: NonNegativeFloat = 0
+    modulation: NonNegativeFloat = 0
     pitch: NonNegativeFloat = 0
     harmonics: NonNegativeFloat = 0
     attention: NonNegativeFloat = 0

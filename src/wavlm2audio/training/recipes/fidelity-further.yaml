@@ -1,11 +1,12 @@
 # The stage after fidelity-robust. It learns more often from what it has encoded, so it takes more steps.
 base: fidelity-robust
 
+losses: {modulation: 0.7}
 output_losses_from: 0.5
 warmup_steps: 4200
 
 steps: null
-minutes: 118
+minutes: 117
 crop_frames: 36
 reuse: 7
 buffer_minutes: 20

@@ -21,6 +21,7 @@ from wavlm2audio.training.tasks.validation import Validation, ValidationSet
 from wavlm2audio.vocoder import load_module
 
 _SAMPLE_FRAMES = 16_000
+_PITCHED = 0.4
 _PITCHED_UNITS = 0.85  # They hold no pitch, so a crop without a track teaches little.
 
 
@@ -36,8 +37,8 @@ class DecoderTask(Task):
         if recipe.perturbed and (module.unmixer or module.embeddings or not continued):
             raise InputError(f"perturbed needs the features of {recipe.init}, and no unmixer.")
         self._states: Tensor | None = None  # (layers, frames, width)
-        usual = _PITCHED_UNITS if module.embeddings else module.generator.pitched_share
-        module.generator.pitched_share = usual if recipe.pitched is None else recipe.pitched
+        usual = _PITCHED_UNITS if module.embeddings else _PITCHED
+        self._pitched = usual if recipe.pitched is None else recipe.pitched
         module.generator.parametrise()
         self.objective = Objective("generator", module, recipe, runtime)
 
@@ -67,7 +68,9 @@ class DecoderTask(Task):
         module, target = self.module, batch.audio * batch.gains
         with self.runtime.autocast():
             features = module.adapt(self._perturb(module.fuse(batch.states)))
-            terms, render = module.generator.losses(features, target, batch.gains, batch.pitch)
+            terms, render = module.generator.losses(
+                features, target, batch.gains, batch.pitch, self._pitched
+            )
         return self.objective(terms, render, target, step, progress)
 
     def validate(self) -> Validation:
