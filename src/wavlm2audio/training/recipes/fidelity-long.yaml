@@ -1,6 +1,7 @@
 # fidelity, sized for a GPU.
 base: fidelity
 
+losses: {modulation: 0.7}
 output_losses_from: 0.6
 
 steps: 20000

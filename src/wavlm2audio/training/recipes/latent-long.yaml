@@ -2,7 +2,7 @@
 base: latent
 init: latent
 
-losses: {ripple: 0.25}
+losses: {ripple: 0.25, modulation: 1}
 
 steps: 12000
 batch_size: 160

@@ -1,6 +1,8 @@
 # The first latent, taught pitch tracks and predicted features. It is latent-long for one core.
 base: latent-long
 
+losses: {modulation: 0}
+
 steps: null
 minutes: 95
 batch_size: 40
