@@ -13,6 +13,7 @@ import numpy as np
 
 from wavlm2audio import audio, demo_clip
 from wavlm2audio.dsp.waveform import RATE, Samples, resample
+from wavlm2audio.storage import folders
 
 # Started by a small process: on Linux, a child's peak memory starts at its parent's.
 _MEASURE = """
@@ -34,6 +35,12 @@ def speech(seconds: float, seed: int = 0) -> Samples:
 def clips(count: int, shortest: float = 2, longest: float = 7) -> list[Samples]:
     lengths = np.random.default_rng(count).uniform(shortest, longest, count)
     return [speech(seconds, seed) for seed, seconds in enumerate(lengths)]
+
+
+def given_clips() -> list[Samples]:
+    """Those of the folder that WAVLM2AUDIO_CLIPS names."""
+    paths = folders.gather([Path(os.environ["WAVLM2AUDIO_CLIPS"])], audio.SUFFIXES).paths
+    return list(map(audio.read, paths))
 
 
 def write_clips(folder: Path, samples: Iterable[Samples], suffix: str = ".wav") -> Path:

@@ -1,6 +1,5 @@
 """`latent` on features that are predicted, and on a pitch track that is edited."""
 
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -8,10 +7,9 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks import common
-from wavlm2audio import Vocoder, audio
+from wavlm2audio import Vocoder
 from wavlm2audio.dsp.waveform import RATE
 from wavlm2audio.evaluation import perceptual, pitch
-from wavlm2audio.storage import folders
 
 _COMPONENTS = 128
 _SEMITONES = 4
@@ -19,8 +17,7 @@ _SEMITONES = 4
 
 def editing(_: Path, model: str = "latent") -> None:
     """WAVLM2AUDIO_CLIPS names a folder of clips. The components are those of their own features."""
-    paths = folders.gather([Path(os.environ["WAVLM2AUDIO_CLIPS"])], audio.SUFFIXES).paths
-    clips, vocoder = list(map(audio.read, paths)), Vocoder.load(model)
+    clips, vocoder = common.given_clips(), Vocoder.load(model)
     encoded = [vocoder.encode(clip, RATE, with_pitch=True) for clip in clips]
     frames, random = np.concatenate([each.values for each in encoded]), np.random.default_rng(0)
     mean, axes = frames.mean(0), np.linalg.eigh(np.cov(frames.T))[1][:, -_COMPONENTS:]

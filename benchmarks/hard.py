@@ -1,6 +1,5 @@
 """Quality where speech is hard: quiet, high, on a telephone or in a room. And ringing in noise."""
 
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -8,10 +7,9 @@ import numpy as np
 from scipy import ndimage, signal
 
 from benchmarks import common
-from wavlm2audio import Vocoder, audio
+from wavlm2audio import Vocoder
 from wavlm2audio.dsp.waveform import RATE, Samples
 from wavlm2audio.evaluation.perceptual import pesq
-from wavlm2audio.storage import folders
 from wavlm2audio.training.data import conditions
 
 _TELEPHONE = signal.butter(8, (300, 3400), "bandpass", fs=RATE, output="sos")
@@ -36,8 +34,7 @@ def _ringing(vocoder: Vocoder, speech: Samples) -> tuple[float, float]:
 
 def hard(_: Path, models: tuple[str, ...] = ("fidelity", "latent")) -> None:
     """WAVLM2AUDIO_CLIPS names a folder of clean clips."""
-    paths = folders.gather([Path(os.environ["WAVLM2AUDIO_CLIPS"])], audio.SUFFIXES).paths
-    clips, vocoders = list(map(audio.read, paths)), list(map(Vocoder.load, models))
+    clips, vocoders = common.given_clips(), list(map(Vocoder.load, models))
 
     def score(vocoder: Vocoder, given: Samples, length: int) -> float:
         return pesq(given[-length:], vocoder.reconstruct(given, RATE)[-length:])

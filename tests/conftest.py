@@ -47,26 +47,6 @@ def deep_voice(converter, deep):
 
 
 @pytest.fixture(scope="session")
-def pitched_model(tmp_path_factory, corpus):
-    """The bundled latent, with a pitch input."""
-    folder, settings = tmp_path_factory.mktemp("pitched"), ["--set", "validation_clips=1"]
-    succeed(
-        "train",
-        "latent-long",
-        "--data",
-        corpus,
-        "-o",
-        folder,
-        "--steps",
-        2,
-        "--batch-size",
-        2,
-        *settings,
-    )
-    return folder
-
-
-@pytest.fixture(scope="session")
 def exported(tmp_path_factory):
     folder = tmp_path_factory.mktemp("onnx")
     succeed("export", "fidelity", "-o", folder)

@@ -26,9 +26,6 @@ def test_python_examples_run(page, speech, tmp_path, monkeypatch, request):
     audio.write("speech.wav", speech)
     if page.name == "export.md":
         Path("onnx").symlink_to(request.getfixturevalue("exported"))
-    if page.name == "features.md":
-        Path("runs").mkdir()
-        Path("runs/pitched").symlink_to(request.getfixturevalue("pitched_model"))
     exec("\n".join(blocks(page, "python")), {})
 
 

@@ -70,7 +70,8 @@ def hub(tmp_path):
         places = {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
         address = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "NO_PROXY": "*"}
         command = [sys.executable, "-c", LOAD, *arguments]
-        env = os.environ | places | address | variables
+        env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        env |= places | address | variables
         return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:

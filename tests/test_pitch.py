@@ -10,8 +10,8 @@ from wavlm2audio.evaluation import pitch as crepe
 
 
 @pytest.fixture(scope="module")
-def latent(pitched_model):
-    return Vocoder.load(pitched_model, device="cpu", precision="float32")
+def latent():
+    return Vocoder.load("latent", device="cpu", precision="float32")
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +54,8 @@ def test_the_track_follows_cuts_joins_and_files(features, tmp_path):
             features[:].pitch = wrong
 
 
-def test_the_commands_take_it(pitched_model, tmp_path):
-    stored, model = tmp_path / "a.safetensors", ["--model", pitched_model]
+def test_the_commands_take_it(tmp_path):
+    stored, model = tmp_path / "a.safetensors", ["--model", "latent"]
     succeed("encode", demo_clip(), "-o", stored, *model, "--with-pitch")
     succeed("decode", stored, "-o", tmp_path / "a.wav", *model)
     succeed("reconstruct", demo_clip(), "-o", tmp_path / "b.wav", *model, "--with-pitch")

@@ -180,7 +180,7 @@ def live(
             rates = converter.sample_rate, stream.sample_rate
             sound_devices.run(stream.push, rates, devices, held=stream.latency, margin=latency)
     finally:
-        del stream  # This frame outlives the command, and soxr reports what is left at exit.
+        del stream  # Garbage that `loading` froze keeps this frame, and soxr reports leaks.
 
 
 def _pipe(stream: "Live") -> None:

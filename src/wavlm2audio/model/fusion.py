@@ -1,5 +1,7 @@
 """Mixes hidden states into one sequence of features, and knows what those look like."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor, nn
 
@@ -50,6 +52,7 @@ class Statistics(nn.Module):
         self.mean.copy_(frames.mean(0))
         # The floor keeps the narrowest directions from dominating, so noisy predictions pass.
         self.whitener.copy_(whitener(frames, strength=1, floor=0.03))
+        vars(self).pop("axes", None)
 
     def distances(self, frames: Tensor) -> tuple[float, float]:
         """Squared Mahalanobis distances, where a training frame's is 1.
@@ -61,12 +64,13 @@ class Statistics(nn.Module):
 
     def spreads(self, frames: Tensor) -> tuple[float, float]:
         """Their deviation over the training frames': along the widest axes, and along most."""
-        gains, axes = self._axes()
+        gains, axes = self.axes
         ratios = (frames @ axes * gains).std(0)
         return float(ratios[:_WIDEST].median()), float(ratios[: len(gains) // 2 + 1].median())
 
-    def _axes(self) -> tuple[Tensor, Tensor]:
-        """Each axis's gain, and the axes, widest first."""
+    @cached_property
+    def axes(self) -> tuple[Tensor, Tensor]:
+        """Each axis's gain, and the axes. The widest have least gain, so they come first."""
         gains, axes = torch.linalg.eigh(self.whitener.cpu())
         return gains, axes
 
@@ -75,7 +79,7 @@ class Statistics(nn.Module):
 
         What noise in so few frames would add is taken off.
         """
-        gains, axes = self._axes()
+        gains, axes = self.axes
         white = (frames - self.mean.cpu()) @ axes * gains
         wide, narrow = white[:, : len(gains) // 2], white[:, -len(gains) // 6 :]
         chance = 2 * narrow.var(0).mean() / len(frames)

@@ -20,7 +20,7 @@ from wavlm2audio.model.units import EMBEDDING, Codebook, Embeddings
 from wavlm2audio.model.unmixer import Unmixer
 
 GENERATORS: dict[str, type[Generator]] = {"spectral": SpectralGenerator, "hifigan": HifiGan}
-NO_PITCH = "This model takes no pitch track. Those that `fit` makes for middle layers do."
+NO_PITCH = "This model takes no pitch track. `latent` does, as do those that `fit` makes."
 _PITCH_SLACK = 6  # Steps, and two frames more.
 _ADAPTERS = {"dilated": DilatedAdapter, "residual": ResidualAdapter}
 

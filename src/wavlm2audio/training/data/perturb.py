@@ -15,8 +15,7 @@ _MOST_NOISE = 0.35  # Of the features' own deviation.
 class Perturber:
     def __init__(self, statistics: Statistics, share: float) -> None:
         self.mean, self.share = statistics.mean.clone(), share
-        # The whitener gives least gain to the widest axes, so they come first.
-        self.axes = torch.linalg.eigh(statistics.whitener.cpu())[1].to(self.mean.device)
+        self.axes = statistics.axes[1].to(self.mean.device)
 
     def __call__(self, features: Tensor) -> Tensor:
         """(batch, frames, width). It draws from torch's generator, which the loop seeds."""
