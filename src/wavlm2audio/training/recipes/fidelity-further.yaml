@@ -3,13 +3,14 @@ base: fidelity-robust
 
 losses: {modulation: 0.7}
 output_losses_from: 0.5
-warmup_steps: 4200
+warmup_steps: 2250
+discriminator_warmup_steps: 70
 
 steps: null
-minutes: 117
+minutes: 100
 crop_frames: 36
 reuse: 7
-buffer_minutes: 20
+buffer_minutes: 12
 learning_rate: 1.2e-3
 validate_every: 1000
 seed: 2

@@ -3,9 +3,9 @@ base: latent-pitch-finish
 
 losses: {modulation: 1}
 output_losses_from: 0.5
-warmup_steps: 1500
+warmup_steps: 900
 
-minutes: 64
+minutes: 58
 batch_size: 36
 crop_frames: 36
 augmented: 0.3
