@@ -5,11 +5,14 @@ import torch
 import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pystoi import stoi
 from support import RATE, relative_error
 from torch.nn import functional
 
 from wavlm2audio.dsp import mel, spectrum, stft
+from wavlm2audio.dsp.levels import REFERENCE
 from wavlm2audio.generators.hifigan import HifiGan
+from wavlm2audio.generators.losses import modulation_loss, target_spectrum
 from wavlm2audio.generators.postfilter import sharpen
 from wavlm2audio.inference.tuning import tune
 from wavlm2audio.model.config import CHUNKS, HifiGanConfig
@@ -52,6 +55,13 @@ def test_the_wide_three_tap_convolution_is_torchs(length):
 def test_the_tuned_linear_layer_is_torchs(length):
     layer, x = Linear(24, 8, gelu=True), torch.randn(2, length, 24)
     torch.testing.assert_close(tune(layer)(x), functional.gelu(x @ layer.weight.T + layer.bias))
+
+
+@torch.no_grad()
+def test_layers_tuned_for_live_use_are_the_plain_ones():
+    x = torch.randn(1, 7, 24)
+    for layer in (Linear(24, 8, gelu=True), Conv(24, 24, 5, groups=24, same=False, gelu=True)):
+        assert relative_error(tune(layer, live=True)(x), layer(x)) < 1e-3
 
 
 def test_sharpening_deepens_valleys_and_keeps_peaks():
@@ -145,6 +155,18 @@ def test_losses_have_their_known_values():
     assert losses.discriminator_hinge(real, fake) == 0.25 + 0.5
     assert losses.generator_hinge(fake) == 1.5
     assert losses.feature_matching(real, fake) == 1
+
+
+def test_the_modulation_loss_follows_stoi_and_ignores_level(speech):
+    def loss(made):
+        log_magnitude = spectrum.power(target_spectrum(torch.tensor(made)[None], 160)).log() / 2
+        return float(modulation_loss(log_magnitude, target_spectrum(torch.tensor(clip)[None], 160)))
+
+    clip = speech[: 2 * RATE] * np.float32(REFERENCE / speech.std())
+    noise = np.random.default_rng(0).standard_normal(len(clip), np.float32) * clip.std()
+    noisy = [clip + gain * noise for gain in (0.1, 0.3, 1, 3)]
+    assert loss(3 * clip) == pytest.approx(0, abs=0.01)
+    assert np.corrcoef([[loss(x), stoi(clip, x, RATE)] for x in noisy], rowvar=False)[0, 1] < -0.98
 
 
 def test_the_discriminators_have_hifigans_size():

@@ -27,6 +27,7 @@ if _ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported():
     _ONEDNN_DTYPES.append(torch.bfloat16)
 # On AMD in float32, oneDNN's product is 2.4 times torch's default with AVX-512, and slower without.
 _PRODUCT_DTYPES = _ONEDNN_DTYPES[torch.backends.cpu.get_cpu_capability() != "AVX512" :]
+_FBGEMM = torch.backends.quantized.engine in ("x86", "fbgemm")
 
 _TILED_CONVS = 4  # Later convolutions are short enough to fit in the cache whole.
 _TILE_ROWS, _LEAST_ROWS = 400, 50  # The first is a second at the last tiled convolution.
@@ -119,8 +120,15 @@ class _Packing(nn.Module):
 
 
 class _Linear(Linear, _Packing):  # type: ignore[misc]
+    @cached_property
+    def _halved(self) -> object:
+        """Weights kept in float16 take half as long to read. The products stay in float32."""
+        return torch.ops.quantized.linear_prepack_fp16(self.weight, self.bias)
+
     def forward(self, x: Tensor) -> Tensor:
         dtype = working_dtype(self.weight)
+        if self.live and dtype == torch.float32 and _FBGEMM:
+            return _activated(torch.ops.quantized.linear_dynamic_fp16(x, self._halved), self.gelu)
         if dtype not in (_ONEDNN_DTYPES if self.live else _PRODUCT_DTYPES):
             return _activated(functional.linear(x, self.weight, self.bias), self.gelu)
         weight, bias = self.packed(
@@ -170,6 +178,10 @@ class _GpuConv(_FourierConv):
 class _Conv(_FourierConv):
     def convolve(self, x: Tensor) -> Tensor:
         dtype = working_dtype(self.weight)
+        depthwise = self.in_channels == self.groups == self.out_channels
+        if self.live and depthwise and (self.edge, *self.dilation) == (0, 1):
+            windows = x.unfold(1, self.kernel_size[0], self.stride[0])  # Less than oneDNN's set-up.
+            return self.finished((windows * self.weight[:, 0]).sum(-1))
         bound_by_products = dtype == torch.float32 and not self.live
         if bound_by_products and (y := self._with_fewer_products(x)) is not None:
             return self.finished(y)
