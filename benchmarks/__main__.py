@@ -12,6 +12,7 @@ from benchmarks import (
     fitting,
     hard,
     interfaces,
+    learning,
     listings,
     live,
     production,
@@ -48,6 +49,7 @@ PARTS = {
         tools.clean,
         tools.evaluate,
         tools.feeding,
+        learning.learning,
     )
 }
 

@@ -293,7 +293,8 @@ def test_a_stage_adds_pitch_and_perturbs_features_without_moving_them(trained):
     )
     assert_same_weights(run, trained("fast", "paused", workers=2, **settings))
     assert log_of(run)[0]["loss"] != log_of(plain)[0]["loss"]
-    assert "stoi_with_pitch" in log_of(run)[-1]["validation"]
+    scores = log_of(run)[-1]["validation"]
+    assert len({scores["mel"], scores["mel_with_pitch"], scores["mel_when_hard"]}) == 3
     assert Vocoder.load(run).origin == Vocoder.load(donor).origin
 
 

@@ -43,7 +43,8 @@ class Position:
     @property
     def summary(self) -> str:
         names = {"mel": "log-mel L1", "pesq": "PESQ", "stoi": "STOI"}
-        names |= {f"{name}_with_pitch": f"{label} with pitch" for name, label in names.items()}
+        cases = "", " with pitch", " when hard"
+        names = {n + c.replace(" ", "_"): label + c for n, label in names.items() for c in cases}
         return ", ".join(
             f"{names.get(name, name)} {value:.3f}" for name, value in self.scores.items()
         )

@@ -28,6 +28,7 @@ _PITCHED_UNITS = 0.85  # They hold no pitch, so a crop without a track teaches l
 class DecoderTask(Task):
     recipe: VocoderRecipe
     held: ValidationSet
+    hard: ValidationSet | None = None
 
     def __init__(
         self, recipe: VocoderRecipe, runtime: Runtime, module: VocoderModule, *, continued: bool
@@ -85,6 +86,9 @@ class DecoderTask(Task):
         if module.generator.takes_pitch:
             scores = self.held.score(partial(rebuild, pitched=True)).scores
             validation.scores |= {f"{name}_with_pitch": value for name, value in scores.items()}
+        if self.hard:
+            scores = self.hard.score(rebuild).scores
+            validation.scores |= {f"{name}_when_hard": value for name, value in scores.items()}
         if encoder := module.config.encoder:
             layers = (f"layer_{number}" for number in encoder.layers)
             validation.weights = dict(zip(layers, module.origin.weights, strict=True))

@@ -14,6 +14,7 @@ from wavlm2audio.dsp.waveform import Samples
 from wavlm2audio.errors import InputError
 from wavlm2audio.evaluation import perceptual
 from wavlm2audio.extras import installed
+from wavlm2audio.training.data.augment import degrade
 from wavlm2audio.training.data.extractor import Extractor
 from wavlm2audio.training.data.pieces import Piece, as_pair
 from wavlm2audio.training.losses.audio import mel
@@ -47,9 +48,17 @@ class ValidationSet:
             raise InputError("None of the validation clips can be read.")
 
     @classmethod
-    def encoded(cls, clips: Sequence[Clip], extractor: Extractor) -> "ValidationSet":
+    def encoded(
+        cls, clips: Sequence[Clip], extractor: Extractor, *, hard: bool = False
+    ) -> "ValidationSet":
+        """A `hard` one has each clip under a hard condition, the same in every run."""
+        random = np.random.default_rng(0)
+
         def read(piece: Piece) -> tuple[Tensor, Tensor]:
-            source, target = as_pair(piece.clip.read(0, piece.seconds), raw=extractor.raw)
+            samples = piece.clip.read(0, piece.seconds)
+            source, target = as_pair(
+                degrade(samples, random) if hard else samples, raw=extractor.raw
+            )
             return extractor(source), target
 
         return cls(clips, read)
