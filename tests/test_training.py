@@ -56,7 +56,7 @@ def test_it_learns_and_logs(cache_gigabytes, trained, speech):
     assert np.mean([line["magnitude"] for line in log[-9:]]) < 0.75 * np.mean(
         [x["magnitude"] for x in log[:3]]
     )
-    assert set(log[-1]["validation"]) == {"mel", "pesq", "stoi"}
+    assert set(log[-1]["validation"]) >= {"mel", "pesq", "stoi", "pesq_when_hard"}
     assert (run / "cache").exists() == bool(cache_gigabytes)
     assert len(Vocoder.load(run / "model").reconstruct(speech, RATE)) == len(speech)
     tags = EventAccumulator(str(run / "tensorboard")).Reload().Tags()
@@ -279,7 +279,7 @@ def test_a_run_resumes_in_another_precision(trained):
 
 def test_validation_does_without_pesq(trained, monkeypatch):
     monkeypatch.setitem(sys.modules, "pesq", None)
-    assert set(log_of(trained("fast"))[-1]["validation"]) == {"mel", "stoi"}
+    assert set(log_of(trained("fast", degraded=0))[-1]["validation"]) == {"mel", "stoi"}
 
 
 def test_a_stage_adds_pitch_and_perturbs_features_without_moving_them(trained):
