@@ -12,5 +12,5 @@ augmented: 0.3
 reuse: 7
 buffer_minutes: 10
 learning_rate: 1.2e-3
-validate_every: 500
+validate_every: 1000
 seed: 2
