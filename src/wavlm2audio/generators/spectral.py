@@ -17,11 +17,10 @@ from wavlm2audio.dsp import spectrum
 from wavlm2audio.dsp.levels import REFERENCE
 from wavlm2audio.dsp.padding import stretched, widened
 from wavlm2audio.dsp.pitch import track_hertz
-from wavlm2audio.generators import losses
+from wavlm2audio.generators import losses, postfilter
 from wavlm2audio.generators.base import Generator, Losses
 from wavlm2audio.generators.excitation import Excitation
 from wavlm2audio.generators.losses import COMPRESSION
-from wavlm2audio.generators.postfilter import sharpen
 from wavlm2audio.generators.shortcut import Shortcut
 from wavlm2audio.nn.blocks import SMALL, Stack
 from wavlm2audio.nn.layers import Linear, Norm, full_precision
@@ -30,6 +29,7 @@ from wavlm2audio.nn.regression import whitener
 LOW_BINS = 40
 # The distance between chunks, so that two of them start from the same phase where they overlap.
 NOISE_FRAMES = 468
+_NOISE_LEVEL = 0.02
 _TRAINING_ITERATIONS = 4
 _PITCHED_ITERATIONS = 2  # More would drift from the pulses' phase, and so from an edited pitch.
 
@@ -62,17 +62,21 @@ class SpectralGenerator(Generator):
         head_blocks: int,
         iterations: int,
         sharpening: float,
+        texture: float,
         pitch: bool,
         shortcut: bool,
     ) -> None:
         """Each width after the first doubles the rate."""
         super().__init__()
         self.step, self.iterations, self.sharpening = hop // 2, iterations, sharpening
+        self.texture = texture
         self.register_buffer("mean", torch.zeros(inputs))
         self.register_buffer("whitener", torch.zeros(inputs, inputs))
         # This generator's stream never changes.
         noise = np.random.RandomState(0).standard_normal((2 * NOISE_FRAMES, spectrum.BINS, 2))
-        self.register_buffer("noise", torch.from_numpy(0.02 * noise).float(), persistent=False)
+        self.register_buffer(
+            "noise", torch.from_numpy(_NOISE_LEVEL * noise).float(), persistent=False
+        )
         self.entry = Linear(inputs, widths[0])
         self.stages = nn.ModuleList(map(Stack, widths, blocks))
         self.splits = nn.ModuleList(Linear(a, 2 * b) for a, b in pairwise(widths))
@@ -95,10 +99,10 @@ class SpectralGenerator(Generator):
 
     @torch.no_grad()
     def adopt(self, shortcut: Shortcut) -> dict[str, object]:
-        self.shortcut, self.sharpening = shortcut.to(self.mean.device), 0
+        self.shortcut, self.sharpening, self.texture = shortcut.to(self.mean.device), 0, 0
         for weight in self.magnitude.parameters():
             weight.zero_()
-        return {"shortcut": True, "sharpening": 0}
+        return {"shortcut": True, "sharpening": 0, "texture": 0}
 
     def whitened(self, centred: Tensor) -> Tensor:
         return functional.linear(centred.to(self.whitener.dtype), self.whitener)
@@ -141,9 +145,22 @@ class SpectralGenerator(Generator):
         rectified = spectrum.power(spectrum.analyse(rough.abs(), self.step)[:, :, :LOW_BINS])
         return torch.cat([strength, (rectified + 1e-8) ** (COMPRESSION / 2)], -1)
 
+    def _noise_like(self, steps: Tensor) -> Tensor:
+        return self.noise[torch.arange(steps.shape[1], device=steps.device) % len(self.noise)]
+
+    def _postfiltered(self, log_magnitude: Tensor, *, pitched: bool) -> Tensor:
+        scatter: Tensor | float = 0
+        if self.texture:
+            share = postfilter.noisiness(log_magnitude, pitched=pitched)
+            log_magnitude = postfilter.smooth(log_magnitude, share)
+            power = spectrum.power(self._noise_like(log_magnitude)) / (2 * _NOISE_LEVEL**2)
+            scatter = self.texture * share * (power + 1e-3).log() / 2
+        if self.sharpening:
+            log_magnitude = postfilter.sharpen(log_magnitude, self.sharpening)
+        return log_magnitude + scatter
+
     def synthesise(self, made: Prediction, iterations: int, frames: Tensor | None = None) -> Tensor:
-        places = torch.arange(made.start.shape[1], device=self.noise.device) % len(self.noise)
-        start = _full_band(made.start) + self.noise[places]
+        start = _full_band(made.start) + self._noise_like(made.start)
         inverse = spectrum.Inverse(start, self.step, stretched(frames, 2))
         audio = spectrum.griffin_lim(made.log_magnitude.exp(), start, iterations, inverse)
         return audio * REFERENCE
@@ -152,8 +169,7 @@ class SpectralGenerator(Generator):
         self, features: Tensor, frames: Tensor | None = None, pitch: Tensor | None = None
     ) -> Tensor:
         log_magnitude, start = self.predict(features, frames, pitch)
-        if self.sharpening:
-            log_magnitude = sharpen(log_magnitude, self.sharpening)
+        log_magnitude = self._postfiltered(log_magnitude, pitched=pitch is not None)
         iterations = self.iterations if pitch is None else min(self.iterations, _PITCHED_ITERATIONS)
         return self.synthesise(Prediction(log_magnitude, start), iterations, frames)
 

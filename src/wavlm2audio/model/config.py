@@ -76,6 +76,7 @@ class SpectralConfig(Settings):
     head_blocks: Count = 1
     iterations: Count = 16
     sharpening: float = Field(default=0, ge=0, le=1)
+    texture: float = Field(default=0, ge=0, le=1)  # How much of noise's scatter is put back.
     pitch: bool = False  # Whether it can take a pitch track.
     shortcut: bool = False  # Whether a linear map of the features is added to its magnitudes.
 

@@ -12,7 +12,7 @@ from wavlm2audio.model.module import VocoderModule
 from wavlm2audio.training.recipe import VocoderRecipe
 from wavlm2audio.vocoder import build_module
 
-_CHANGEABLE = {"iterations", "sharpening", "pitch"}
+_CHANGEABLE = {"iterations", "sharpening", "texture", "pitch"}
 _FEATURES_OWN: tuple[str, ...] = (
     *("statistics.", "unmixer.", "codebook.", "embeddings."),
     *("generator.entry.", "generator.mean"),
@@ -51,7 +51,8 @@ def new_module(
         given = _CHANGEABLE & recipe.model.generator.model_fields_set
         fields["generator"] |= recipe.model.generator.model_dump(include=given)
         if fields["generator"].get("shortcut"):
-            fields["generator"] |= {"sharpening": 0} if continued else {"shortcut": False}
+            plain = {"sharpening": 0, "texture": 0}
+            fields["generator"] |= plain if continued else {"shortcut": False}
     unmixer = None
     if features["units"]:  # Their centroids would not follow a fusion that moved.
         fields["fusion"] = "average"
