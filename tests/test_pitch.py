@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage, signal
 from support import RATE, fail, relative_error, stoi, succeed
 
 from wavlm2audio import Features, InputError, Vocoder, audio, demo_clip
@@ -74,3 +75,13 @@ def test_a_padded_batch_with_pitch_is_its_clips_alone(latent, speech):
     clip = clips[1:, :9001]
     alone = module.generator.predict(module.encode(clip)[0], None, module.pitch(clip))
     assert relative_error(together, alone.log_magnitude[0].exp()) < 1e-4
+
+
+def test_steady_noise_does_not_ring(vocoder, latent, speech):
+    noise = np.random.default_rng(1).standard_normal(4 * RATE) * speech.std() / 100
+    given = np.concatenate([speech[: 2 * RATE], noise])
+    for model, with_pitch in ((vocoder, False), (latent, False), (latent, True)):
+        made = model.reconstruct(given, RATE, with_pitch=with_pitch)[-3 * RATE :]
+        hertz, power = signal.welch(made, RATE, nperseg=1024)
+        excess = (power / ndimage.median_filter(power, 31))[(hertz > 500) & (hertz < 7500)]
+        assert 10 * np.log10(excess.max()) < 3

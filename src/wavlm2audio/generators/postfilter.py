@@ -1,4 +1,4 @@
-"""Postfilters for what regression does to a spectrum: it fills valleys in, and holds noise still."""
+"""Postfilters for what regression does to a spectrum: it fills valleys, and holds noise still."""
 
 import torch
 from torch import Tensor

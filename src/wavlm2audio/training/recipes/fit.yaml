@@ -2,6 +2,7 @@
 base: latent
 init: null
 imitates: true
+losses: {modulation: 1}
 
 steps: null
 minutes: 10

@@ -8,6 +8,7 @@ minutes: 95
 batch_size: 40
 crop_frames: 26
 augmented: 0.6
+pitched: 0.4
 buffer_minutes: 20
 learning_rate: 2.0e-3
 weight_decay: 0.03

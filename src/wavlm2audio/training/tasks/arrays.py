@@ -15,6 +15,7 @@ from wavlm2audio.dsp.levels import REFERENCE
 from wavlm2audio.dsp.retiming import Retimer
 from wavlm2audio.errors import InputError
 from wavlm2audio.generators.shortcut import Shortcut
+from wavlm2audio.generators.spectral import SpectralGenerator
 from wavlm2audio.inference.runtime import Runtime
 from wavlm2audio.nn.regression import ridge
 from wavlm2audio.training.data import arrays
@@ -130,6 +131,9 @@ class ArraysTask(DecoderTask):
             if module.retimer.used:
                 shortcut = fitted(list(map(module.retimer.in_use, rows))) or shortcut
             changes = module.generator.adopt(shortcut)
+        if holds and isinstance(module.generator, SpectralGenerator):
+            # The postfilter would take a quiet recording for a pause.
+            module.generator.texture = changes["texture"] = 0
         learned = {"holds_level": holds, "used": module.retimer.used}
         updates = {
             "arrays": self.found.layout.model_copy(update=learned),

@@ -21,7 +21,7 @@ from wavlm2audio.training.tasks.validation import Validation, ValidationSet
 from wavlm2audio.vocoder import load_module
 
 _SAMPLE_FRAMES = 16_000
-_PITCHED = 0.4
+_PITCHED = 0.25
 _PITCHED_UNITS = 0.85  # They hold no pitch, so a crop without a track teaches little.
 
 
