@@ -8,6 +8,7 @@ steps: null
 minutes: 10
 batch_size: 44  # In so few steps, many short crops teach more than a few long ones.
 crop_frames: 20
+augmented: 0.2
 degraded: 0
 reuse: 7
 buffer_minutes: 4
