@@ -3,7 +3,7 @@ base: latent
 init: latent
 
 model:
-  generator: {texture: 0.75}
+  generator: {texture: 0.75, sharpening: 0.5}
 
 steps: 1
 learning_rate: 1.0e-12
