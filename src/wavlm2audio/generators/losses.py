@@ -59,8 +59,8 @@ def modulation_loss(log_magnitude: Tensor, target: Tensor) -> Tensor:
         for power in ((2 * log_magnitude).exp(), spectrum.power(target))
     )
     spoken = (wanted.square().sum(2).mean(-1) > _SILENCE).to(made)
-    centred = (x - x.mean(-1, keepdim=True) for x in (made, wanted))
-    errors = 1 - functional.cosine_similarity(*centred, -1, 1e-4).mean(2)
+    made, wanted = (x - x.mean(-1, keepdim=True) for x in (made, wanted))
+    errors = 1 - functional.cosine_similarity(made, wanted, -1, 1e-4).mean(2)
     return (errors * spoken).mean()
 
 
