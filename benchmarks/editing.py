@@ -34,7 +34,7 @@ def editing(_: Path, model: str = "latent") -> None:
             for clip, features in zip(clips, encoded, strict=True):
                 changed = features.with_values(change(features.values))
                 changed.pitch = None
-                made = vocoder.decode(changed)
+                made = vocoder.decode(changed)[: len(clip)]
                 scores.append([perceptual.pesq(clip, made), perceptual.stoi(clip, made)])
             yield [name, *np.mean(scores, 0).tolist()]
 
