@@ -5,8 +5,7 @@ import torch
 import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pystoi import stoi
-from support import RATE, relative_error
+from support import RATE, relative_error, stoi
 from torch.nn import functional
 
 from wavlm2audio.dsp import mel, spectrum, stft
@@ -166,7 +165,7 @@ def test_the_modulation_loss_follows_stoi_and_ignores_level(speech):
     noise = np.random.default_rng(0).standard_normal(len(clip), np.float32) * clip.std()
     noisy = [clip + gain * noise for gain in (0.1, 0.3, 1, 3)]
     assert loss(3 * clip) == pytest.approx(0, abs=0.01)
-    assert np.corrcoef([[loss(x), stoi(clip, x, RATE)] for x in noisy], rowvar=False)[0, 1] < -0.98
+    assert np.corrcoef([[loss(x), stoi(clip, x)] for x in noisy], rowvar=False)[0, 1] < -0.98
 
 
 def test_the_discriminators_have_hifigans_size():

@@ -56,7 +56,8 @@ def test_it_learns_and_logs(cache_gigabytes, trained, speech):
     assert np.mean([line["magnitude"] for line in log[-9:]]) < 0.75 * np.mean(
         [x["magnitude"] for x in log[:3]]
     )
-    assert set(log[-1]["validation"]) >= {"mel", "pesq", "stoi", "pesq_when_hard"}
+    plain = {"mel", "pesq", "stoi"}
+    assert set(log[-1]["validation"]) == plain | {f"{name}_when_hard" for name in plain}
     assert (run / "cache").exists() == bool(cache_gigabytes)
     assert len(Vocoder.load(run / "model").reconstruct(speech, RATE)) == len(speech)
     tags = EventAccumulator(str(run / "tensorboard")).Reload().Tags()
@@ -294,6 +295,7 @@ def test_a_stage_adds_pitch_and_perturbs_features_without_moving_them(trained):
     assert_same_weights(run, trained("fast", "paused", workers=2, **settings))
     assert log_of(run)[0]["loss"] != log_of(plain)[0]["loss"]
     scores = log_of(run)[-1]["validation"]
+    assert "stoi_with_pitch" in scores
     assert len({scores["mel"], scores["mel_with_pitch"], scores["mel_when_hard"]}) == 3
     assert Vocoder.load(run).origin == Vocoder.load(donor).origin
 

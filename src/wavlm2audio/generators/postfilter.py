@@ -21,9 +21,13 @@ def neighbourhood(log_magnitude: Tensor, reach: int) -> Tensor:
         return (2 * log_magnitude).exp() @ (near / near.sum(0))
 
 
+def _averaged(log_magnitude: Tensor, reach: int) -> Tensor:
+    return (neighbourhood(log_magnitude, reach) + 1e-20).log() / 2
+
+
 def sharpen(log_magnitude: Tensor, strength: float) -> Tensor:
     """Each bin under its neighbours' mean power drops by this share of its depth. Peaks stay."""
-    depth = ((neighbourhood(log_magnitude, _REACH) + 1e-20).log() / 2 - log_magnitude).relu()
+    depth = (_averaged(log_magnitude, _REACH) - log_magnitude).relu()
     # The lowest harmonics are predicted well, and carry much of the speaker.
     share = (torch.arange(BINS).to(depth) / _FULL_FROM).clamp(0.3, 1.0)
     return log_magnitude - depth * (strength * share)
@@ -39,5 +43,4 @@ def noisiness(log_magnitude: Tensor, *, pitched: bool) -> Tensor:
 
 def smooth(log_magnitude: Tensor, share: Tensor) -> Tensor:
     """Takes out the ripple across bins, which Griffin-Lim would turn into steady tones."""
-    smoothed = (neighbourhood(log_magnitude, _RIPPLE_REACH) + 1e-20).log() / 2
-    return log_magnitude + share * (smoothed - log_magnitude)
+    return log_magnitude + share * (_averaged(log_magnitude, _RIPPLE_REACH) - log_magnitude)
