@@ -75,14 +75,17 @@ def test_pauses_stay_quiet_and_levels_are_followed(converter, speech, deep_voice
 @pytest.mark.parametrize(("family", "large"), [("wav2vec2", False), ("wavlm", True)])
 def test_the_streamed_transformer_is_the_one_trained_on(family, large, speech, tmp_path):
     tiny_encoder(family, large=large).save_pretrained(tmp_path)
-    encoder, clip = EncoderSource.open(str(tmp_path)).load([0, 2]), torch.tensor(speech[:48_000])
+    encoder, clip = (
+        EncoderSource.open(str(tmp_path)).load([0, 2]),
+        torch.tensor(np.resize(speech, 390 * 320)),
+    )
     transformer, history = causal.CausalTransformer(encoder), History()
     blocks = encoder.convolve(clip[None], None, aligned=True).split(3, 1)
     states = torch.cat([transformer(block, history) for block in blocks], 2)[:, :, causal.AHEAD :]
     assert relative_error(states, transformer.whole(clip[None])[:, :, : -causal.AHEAD]) < 1e-4
     # The encoder itself sees no more of a clip that ends there.
-    ending = encoder.hidden_states(torch.cat(blocks[:10], 1))[0, :, -1 - causal.AHEAD]
-    assert relative_error(states[0, :, 29 - causal.AHEAD], ending) < 1e-4
+    ending = encoder.hidden_states(torch.cat(blocks[:10], 1))[0, :, -5:-2]
+    assert relative_error(states[0, :, 25:28], ending) < 1e-4
 
 
 @torch.no_grad()

@@ -22,12 +22,15 @@ def distribution(envelopes: Tensor, weights: Tensor) -> Gaussian:
 
 
 def correction(
-    sample: Tensor, weights: Tensor, goals: Sequence[tuple[Gaussian, float]]
+    sample: Tensor, weights: Tensor, goals: Sequence[tuple[Gaussian, float]], trust: float = 1
 ) -> Callable[[Tensor], Tensor]:
-    """Fitted to a (steps, bins) sample of the envelopes that it will be given."""
+    """Fitted to a (steps, bins) sample of the envelopes that it will be given.
+
+    `trust` is how much of the way they are moved.
+    """
     axes = _axes(sample)
     rows = sample @ axes
-    maps = [(Transport.of(rows, weights, goal), weight) for goal, weight in goals]
+    maps = [(Transport.of(rows, weights, goal, trust), weight) for goal, weight in goals]
 
     def moved(envelopes: Tensor, transport: Transport) -> Tensor:
         result = transport(envelopes @ axes) @ axes.T

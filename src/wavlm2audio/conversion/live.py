@@ -26,13 +26,15 @@ from wavlm2audio.generators import source_filter
 from wavlm2audio.inference.bandwidth import Widener, check_rate
 from wavlm2audio.nn.history import History
 
-BLOCK = 3 * HOP
+BLOCK = causal.BLOCK * HOP
 _STEPS = BLOCK // STEP
 _DELAY = causal.MARGIN + (causal.AHEAD + attention.AHEAD + source_filter.AHEAD) * HOP + MARGIN
 _RESAMPLING_SECONDS = 0.1
 _TRACKED = 48 * STEP
 _MOST_FRAMES = 2000  # Of a reference: each block reads all of them.
 _FITTED_STEPS, _REFIT_STEPS = 1500, 8 * _STEPS
+# A map that is fitted to a few words garbles the next ones, whose phonemes it has not met.
+_HALF_TRUSTED_STEPS = 500
 
 
 class Live:
@@ -111,12 +113,12 @@ class _Stream:
         self.offset = mean if self.offset is None else self.offset + (mean - self.offset) / 16
         source = torch.tensor(block[None] - np.float32(self.offset), device=self.runtime.device)
         gain = self.level.gain(float(block.var()))
-        recent = self.history.extended("audio", source, _TRACKED + causal.MARGIN - BLOCK) * gain
+        recent = self.history.extended("audio", source, _TRACKED + causal.MARGIN - BLOCK)
         late = 2 * causal.AHEAD  # So that the contour lines up with the features.
-        own = pitch.track(recent[:, : -causal.MARGIN])[0, -late - _STEPS : -late]
+        own = pitch.track(recent[:, : -causal.MARGIN] * gain)[0, -late - _STEPS : -late]
         self.level.judge(float(own[:, 1].mean()))
         with self.runtime.autocast():
-            states = self.encoder(recent, BLOCK, is_speech=self.level.speaking)[:, 0]
+            states = self.encoder(recent, gain, is_speech=self.level.speaking)[:, 0]
         mel, contour = self._convert(states, own)
         envelope, periodic = self.model.decoder.envelope(mel, contour, self.history)
         made = self.synthesiser(self._corrected(envelope[0])[None], periodic, contour)
@@ -154,5 +156,6 @@ class _Stream:
                 sample = torch.cat(self.spoken)
                 weights = torch.full_like(sample[:, 0], 1 / len(sample))
                 goals = [(target.envelopes, weight) for target, weight in self.mix]
-                self.correct = envelopes.correction(sample, weights, goals)
+                trust = self.fitted_steps / (self.fitted_steps + _HALF_TRUSTED_STEPS)
+                self.correct = envelopes.correction(sample, weights, goals, trust)
         return self.correct(envelope)

@@ -171,15 +171,22 @@ class RelativeBias(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         frames = x.shape[1]
+        # One row of offsets is far cheaper than all of them.
+        table = self._at(torch.arange(1 - frames, frames, device=x.device))
+        positions = torch.arange(frames, device=x.device)
+        return table[:, positions - positions[:, None] + frames - 1]
+
+    def between(self, queries: Tensor, keys: Tensor) -> Tensor:
+        """For frames at these times."""
+        return self._at(keys - queries[:, None])
+
+    def _at(self, offsets: Tensor) -> Tensor:
         side = self.weight.shape[0] // 2
         exact = side // 2
-        offsets = torch.arange(1 - frames, frames, device=x.device)
         distance = offsets.abs()
         far = (distance.clamp(min=1) / exact).log() / math.log(self.reach / exact) * (side - exact)
         bucket = torch.where(distance < exact, distance, (exact + far).long().clamp(max=side - 1))
-        table = self.weight[bucket + side * (offsets > 0)].T.to(working_dtype(self.weight))
-        positions = torch.arange(frames, device=x.device)
-        return table[:, positions - positions[:, None] + frames - 1]
+        return self.weight.T[:, bucket + side * (offsets > 0)].to(working_dtype(self.weight))
 
 
 class Wav2VecEncoder(Encoder):
