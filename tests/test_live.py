@@ -10,7 +10,7 @@ from support import COMMAND, RATE, decibels, fail, median_pitch, relative_error,
 
 from benchmarks import loopback
 from wavlm2audio import audio, demo_clip
-from wavlm2audio.conversion import attention, space
+from wavlm2audio.conversion import attention, running, space
 from wavlm2audio.conversion.live_output import MARGIN, Synthesiser
 from wavlm2audio.conversion.speaker import Speech
 from wavlm2audio.dsp.waveform import to_pcm
@@ -86,6 +86,21 @@ def test_the_streamed_transformer_is_the_one_trained_on(family, large, speech, t
     # The encoder itself sees no more of a clip that ends there.
     ending = encoder.hidden_states(torch.cat(blocks[:10], 1))[0, :, -5:-2]
     assert relative_error(states[0, :, 25:28], ending) < 1e-4
+
+
+@pytest.mark.parametrize("level", [1, 0.01])
+@torch.no_grad()
+def test_a_stream_is_normalised_as_its_whole_clip_is(converter, speech, level):
+    said, encoder = speech[: len(speech) // 960 * 960], converter.engine.for_live[1]
+    stream, gains = causal.CausalEncoder(encoder), running.Level()
+    heard, states = torch.zeros(1, 2 * causal.MARGIN), []
+    for block in torch.tensor(said * level).split(960):
+        heard, gain = torch.cat([heard, block[None]], 1), gains.gain(float(block.var()))
+        gains.judge(1)
+        states.append(stream(heard, gain, is_speech=gains.speaking)[0, 0])
+    late = heard[:, causal.MARGIN : -causal.MARGIN] / level
+    wanted = stream.transformer.whole(late)[0, 0]
+    assert relative_error(torch.cat(states)[52:], wanted[50:-2]) < 0.25
 
 
 @torch.no_grad()

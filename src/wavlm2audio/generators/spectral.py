@@ -99,10 +99,10 @@ class SpectralGenerator(Generator):
 
     @torch.no_grad()
     def adopt(self, shortcut: Shortcut) -> dict[str, object]:
-        self.shortcut, self.sharpening, self.texture = shortcut.to(self.mean.device), 0, 0
+        self.shortcut = shortcut.to(self.mean.device)
         for weight in self.magnitude.parameters():
             weight.zero_()
-        return {"shortcut": True, "sharpening": 0, "texture": 0}
+        return {"shortcut": True}
 
     def whitened(self, centred: Tensor) -> Tensor:
         return functional.linear(centred.to(self.whitener.dtype), self.whitener)
@@ -149,6 +149,8 @@ class SpectralGenerator(Generator):
         return self.noise[torch.arange(steps.shape[1], device=steps.device) % len(self.noise)]
 
     def _postfiltered(self, log_magnitude: Tensor, *, pitched: bool) -> Tensor:
+        if self.shortcut:  # Such features give the valleys and the noise themselves.
+            return log_magnitude
         scatter: Tensor | float = 0
         if self.texture:
             share = postfilter.noisiness(log_magnitude, pitched=pitched)

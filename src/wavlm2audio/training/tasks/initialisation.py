@@ -50,9 +50,8 @@ def new_module(
             )
         given = _CHANGEABLE & recipe.model.generator.model_fields_set
         fields["generator"] |= recipe.model.generator.model_dump(include=given)
-        if fields["generator"].get("shortcut"):
-            plain = {"sharpening": 0, "texture": 0}
-            fields["generator"] |= plain if continued else {"shortcut": False}
+        if fields["generator"].get("shortcut") and not continued:
+            fields["generator"]["shortcut"] = False
     unmixer = None
     if features["units"]:  # Their centroids would not follow a fusion that moved.
         fields["fusion"] = "average"

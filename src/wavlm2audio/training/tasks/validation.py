@@ -39,9 +39,11 @@ class ValidationSet:
     ) -> None:
         """`read` gives a piece's states and its target."""
         self.pairs: list[tuple[Tensor, Tensor]] = []
+        self.readable: list[Clip] = []
         for clip in clips:
             try:
                 self.pairs.append(read(Piece(clip, 0, _SECONDS, last=False)))
+                self.readable.append(clip)
             except InputError as error:
                 log.warning("Skipping %s", error)
         if not self.pairs:

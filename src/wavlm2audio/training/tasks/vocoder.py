@@ -91,7 +91,7 @@ class VocoderTask(DecoderTask):
         self._extractor = Extractor(self.encoder, self.runtime, self.module.unmixer)
         self.held = ValidationSet.encoded(clips, self._extractor)
         if self.recipe.degraded:
-            self.hard = ValidationSet.encoded(clips, self._extractor, hard=True)
+            self.hard = ValidationSet.encoded(self.held.readable, self._extractor, hard=True)
 
     def crops(self, source: Source) -> Crops:
         recipe, own, layers = self.recipe, self._extractor, source.cache_place.layers
