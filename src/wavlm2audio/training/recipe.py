@@ -149,6 +149,7 @@ class VocoderRecipe(EncodedRecipe):
     units: int | None = Field(None, ge=2, le=10_000)
     features: str | None = None  # A folder of arrays, to read in place of the encoder.
     frame_rate: float | None = Field(None, ge=LOWEST_FRAME_RATE, le=HIGHEST_FRAME_RATE)
+    averaged_with: str | None = None
     imitates: bool = False
     layers_from_init: bool = False
     unmix_stages: int = Field(0, ge=0, le=64)
@@ -166,6 +167,8 @@ class VocoderRecipe(EncodedRecipe):
             raise ValueError("perturbed needs settled features: init, and fusion_learning_rate 0")
         if self.features and (self.units or not self.normalize):
             raise ValueError("units and normalize are for an encoder, and not for features")
+        if self.averaged_with and not self.init:
+            raise ValueError("averaged_with goes with init")
         if self.frame_rate and not self.features:
             raise ValueError("frame_rate goes with features")
         return self

@@ -26,9 +26,8 @@ from wavlm2audio.training.data.rolling import Fresh, RollingCrops
 from wavlm2audio.training.data.sources import Source
 from wavlm2audio.training.recipe import VocoderRecipe
 from wavlm2audio.training.tasks.decoder import DecoderTask
-from wavlm2audio.training.tasks.initialisation import continues, new_module
+from wavlm2audio.training.tasks.initialisation import continues, load_donor, new_module
 from wavlm2audio.training.tasks.validation import ValidationSet
-from wavlm2audio.vocoder import load_module
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +96,7 @@ class ArraysTask(DecoderTask):
         self._pieces = cutting.select(clips, recipe.hours, recipe.seed)
         used = {piece.clip.name: piece.clip for piece in self._pieces}
         self.found = found = arrays.survey(files, [*used.values(), *held], recipe.frame_rate)
-        donor = load_module(start) if (start := resumed or recipe.init) else None
+        donor = load_donor(recipe, resumed)
         features = {"arrays": found.layout, "units": found.units}
         continued = continues(donor, features)
         if continued and donor:

@@ -1,6 +1,7 @@
 """A new module's architecture and first weights: random, or from a donor."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,13 +11,31 @@ from wavlm2audio.errors import InputError
 from wavlm2audio.model.config import ModelConfig, UnmixerConfig
 from wavlm2audio.model.module import VocoderModule
 from wavlm2audio.training.recipe import VocoderRecipe
-from wavlm2audio.vocoder import build_module
+from wavlm2audio.vocoder import build_module, load_module
 
 _CHANGEABLE = {"iterations", "sharpening", "texture", "pitch"}
 _FEATURES_OWN: tuple[str, ...] = (
     *("statistics.", "unmixer.", "codebook.", "embeddings."),
     *("generator.entry.", "generator.mean"),
 )
+
+
+@torch.no_grad()
+def load_donor(recipe: VocoderRecipe, resumed: Path | None) -> VocoderModule | None:
+    if resumed:
+        return load_module(resumed)
+    donor = load_module(recipe.init) if recipe.init else None
+    if donor and recipe.averaged_with:
+        other = load_module(recipe.averaged_with)
+        ours, theirs = donor.state_dict(), other.state_dict()
+        shapes = ({name: x.shape for name, x in each.items()} for each in (ours, theirs))
+        if donor.config.subject != other.config.subject or next(shapes) != next(shapes):
+            raise InputError(
+                f"{recipe.init} and {recipe.averaged_with} cannot be averaged: "
+                "their features or sizes differ."
+            )
+        donor.load_state_dict({name: (x + theirs[name]) / 2 for name, x in ours.items()})
+    return donor
 
 
 def continues(donor: VocoderModule | None, features: Mapping[str, Any]) -> bool:

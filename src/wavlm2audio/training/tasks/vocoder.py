@@ -22,9 +22,8 @@ from wavlm2audio.training.data.rolling import RollingCrops, read_audio
 from wavlm2audio.training.data.sources import Source
 from wavlm2audio.training.recipe import VocoderRecipe
 from wavlm2audio.training.tasks.decoder import DecoderTask
-from wavlm2audio.training.tasks.initialisation import continues, new_module
+from wavlm2audio.training.tasks.initialisation import continues, load_donor, new_module
 from wavlm2audio.training.tasks.validation import ValidationSet
-from wavlm2audio.vocoder import load_module
 
 _FITTING_FRAMES = 40_000
 
@@ -32,11 +31,7 @@ _FITTING_FRAMES = 40_000
 class VocoderTask(DecoderTask):
     def __init__(self, recipe: VocoderRecipe, runtime: Runtime, resumed: Path | None) -> None:
         self._source = source = EncoderSource.open(recipe.encoder)
-        start = resumed or recipe.init
-        donor, layers = (
-            load_module(start) if start else None,
-            parse_layers(recipe.layers, source.depth),
-        )
+        donor, layers = load_donor(recipe, resumed), parse_layers(recipe.layers, source.depth)
         theirs = donor.config.encoder if donor else None
         if theirs and (resumed or recipe.layers_from_init) and theirs.depth == source.depth:
             layers = theirs.layers
