@@ -179,6 +179,18 @@ def test_new_discriminators_warm_up_before_they_are_heeded(trained):
     assert log[-1]["validation"]["mel"] < 1.1 * log_of(plain)[-1]["validation"]["mel"]
 
 
+def test_two_models_are_averaged_if_they_are_alike(trained):
+    first = trained("fast", "first", steps=2)
+    second = trained("fast", "second", init=str(first), steps=2, learning_rate=0.1)
+    settings = {"init": str(second), "steps": 1, "learning_rate": 1e-12}
+    mean = weights(trained("fast", "mean", averaged_with=str(first), **settings))
+    ours, theirs = (weights(run)["generator.entry.weight"].float() for run in (first, second))
+    assert (ours - theirs).abs().max() > 0.01
+    assert mean["generator.entry.weight"].float() == pytest.approx((ours + theirs) / 2, abs=1e-3)
+    with pytest.raises(InputError, match="cannot be averaged"):
+        trained("fast", "unlike", averaged_with="fidelity", **settings)
+
+
 def test_a_run_is_never_overwritten(trained, corpus, tmp_path):
     run = trained("fast")
     before = weights(run)

@@ -20,7 +20,7 @@ from wavlm2audio.nn.layers import Linear, Norm
 
 AHEAD = 2  # Frames.
 _HEADS = 4
-_MOST_COPIED = 0.55  # More is nearer the voice, and less clear.
+_MOST_COPIED = 0.45  # More is nearer the voice, and less clear.
 _FAR, _NEAR = 0.22, 0.5  # Cosines. Under the first, the reference lacks the phoneme.
 
 
