@@ -86,6 +86,10 @@ def test_the_streamed_transformer_is_the_one_trained_on(family, large, speech, t
     # The encoder itself sees no more of a clip that ends there.
     ending = encoder.hidden_states(torch.cat(blocks[:10], 1))[0, :, -5:-2]
     assert relative_error(states[0, :, 25:28], ending) < 1e-4
+    if encoder.relative:
+        times = torch.arange(400)
+        wanted = encoder.relative(times[None])[:, 300:]
+        assert torch.equal(encoder.relative.between(times[300:] - 300, times - 300), wanted)
 
 
 @pytest.mark.parametrize("level", [1, 0.01])

@@ -58,7 +58,8 @@ class CausalTransformer:
         begun = history.extended(
             "begun", torch.ones_like(keys[:1, -x.shape[1] :]), _ATTENDED_FRAMES, passing
         )
-        bias = encoder.relative and encoder.relative.between(times[_ATTENDED_FRAMES:], times)
+        new = times[_ATTENDED_FRAMES:]
+        bias = encoder.relative.between(new, times) if encoder.relative else None
 
         def remember(layer: object, pairs: Tensor) -> Tensor:
             return history.extended(layer, pairs, _ATTENDED_FRAMES, passing)
