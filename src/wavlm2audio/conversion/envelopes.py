@@ -26,7 +26,7 @@ def correction(
 ) -> Callable[[Tensor], Tensor]:
     """Fitted to a (steps, bins) sample of the envelopes that it will be given.
 
-    `trust` is how much of the way they are moved.
+    `trust` is the most of the way that they are moved.
     """
     axes = _axes(sample)
     rows = sample @ axes

@@ -40,10 +40,10 @@ class Transport(NamedTuple):
     share: float
 
     @classmethod
-    def of(cls, rows: Tensor, weights: Tensor, goal: Gaussian, most: float = 1) -> "Transport":
+    def of(cls, rows: Tensor, weights: Tensor, goal: Gaussian, trust: float = 1) -> "Transport":
         """A word or two is moved only part of the way: its spread is that of a few phonemes."""
         own = Gaussian.of(rows, weights)
-        share = min(most, 1 / float(weights.square().sum()) / _ENOUGH_ROWS)
+        share = min(trust, 1 / float(weights.square().sum()) / _ENOUGH_ROWS)
         return cls(own.mean, monge_map(own.covariance, goal.covariance).to(rows), goal.mean, share)
 
     def __call__(self, rows: Tensor) -> Tensor:

@@ -55,9 +55,8 @@ class CausalTransformer:
         x = _in_a_row(encoder.norm(self._placed(joined)))
         times, keys = _attended(frames, x.device)
         passing = x.shape[1] - frames
-        begun = history.extended(
-            "begun", torch.ones_like(keys[:1, -x.shape[1] :]), _ATTENDED_FRAMES, passing
-        )
+        present = x.new_ones(1, x.shape[1], dtype=torch.bool)
+        begun = history.extended("begun", present, _ATTENDED_FRAMES, passing)
         new = times[_ATTENDED_FRAMES:]
         bias = encoder.relative.between(new, times) if encoder.relative else None
 
@@ -86,9 +85,8 @@ def _attended(frames: int, device: torch.device) -> tuple[Tensor, Tensor]:
     start, time = (_in_a_row(x)[0] for x in (starts, starts + torch.arange(_SEEN, device=device)))
     kept = torch.cat([past, time[:frames]]) - start[:, None]
     ahead = start[frames:] == start[:, None]
-    return torch.cat([past, time]), torch.cat(
-        [(kept >= -_ATTENDED_FRAMES) & (kept < BLOCK), ahead], 1
-    )
+    keys = torch.cat([(kept >= -_ATTENDED_FRAMES) & (kept < BLOCK), ahead], 1)
+    return torch.cat([past, time]), keys
 
 
 class CausalEncoder:

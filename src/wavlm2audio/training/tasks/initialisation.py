@@ -28,8 +28,10 @@ def load_donor(recipe: VocoderRecipe, resumed: Path | None) -> VocoderModule | N
     if donor and recipe.averaged_with:
         other = load_module(recipe.averaged_with)
         ours, theirs = donor.state_dict(), other.state_dict()
-        shapes = ({name: x.shape for name, x in each.items()} for each in (ours, theirs))
-        if donor.config.subject != other.config.subject or next(shapes) != next(shapes):
+        same_shapes = ours.keys() == theirs.keys() and all(
+            x.shape == theirs[name].shape for name, x in ours.items()
+        )
+        if donor.config.subject != other.config.subject or not same_shapes:
             raise InputError(
                 f"{recipe.init} and {recipe.averaged_with} cannot be averaged: "
                 "their features or sizes differ."
