@@ -26,6 +26,7 @@ PARTS = {
     part.__name__: part
     for part in (
         vocoding.speed,
+        vocoding.speed_on_cuda,
         vocoding.decoder,
         vocoding.folders,
         interfaces.commands,
@@ -62,6 +63,8 @@ if names == list(PARTS):
     needs |= {"wideband": "WAVLM2AUDIO_WIDEBAND"}
     needs |= {name: "WAVLM2AUDIO_TEST_DATA" for name in PARTS if name.startswith("fit_")}
     names = [name for name in names if name not in needs or needs[name] in os.environ]
+    if not torch.cuda.is_available():
+        names.remove("speed_on_cuda")
 if unknown := set(names) - set(PARTS):
     parser.error(f"choose from {', '.join(PARTS)}, not {', '.join(unknown)}")
 

@@ -35,8 +35,9 @@ class Baseline(nn.Module):
 
     @torch.inference_mode()
     def _chunk(self, samples: Samples) -> Samples:
-        states = self.encoder(torch.tensor(samples)[None], output_hidden_states=True).hidden_states
-        made = self.generator(self.adapter(torch.stack(states[-9:]).mean(0)))[0].numpy()
+        batch = torch.tensor(samples, device=self.encoder.device)[None]
+        states = self.encoder(batch, output_hidden_states=True).hidden_states
+        made = self.generator(self.adapter(torch.stack(states[-9:]).mean(0)))[0].cpu().numpy()
         return np.resize(made, len(samples))
 
     def reconstruct(self, samples: Samples) -> Samples:

@@ -17,22 +17,23 @@ from wavlm2audio.storage import encoders
 from wavlm2audio.training.recipe import load_recipe
 
 
-def _paper(baseline: peers.Baseline) -> Vocoder:
+def _paper(baseline: peers.Baseline, device: str) -> Vocoder:
     encoder = encoders.build_encoder(EncoderShape(), range(4, 13), baseline.encoder.state_dict())
     config = ModelConfig(
         encoder=encoders.describe(encoder, "random"), **load_recipe("paper").model.model_dump()
     )
     module = VocoderModule(config)
     module.encoder = encoder
-    return Vocoder(module, Runtime.choose("cpu"))
+    return Vocoder(module, Runtime.choose(device))
 
 
-def speed(_: Path, lengths: tuple[float, ...] = (3, 30)) -> None:
-    baseline = peers.Baseline()
+def speed(_: Path, lengths: tuple[float, ...] = (3, 30), device: str = "cpu") -> None:
+    baseline = peers.Baseline().to(device)
     calls = {"baseline": baseline.reconstruct}
     for name in ("fidelity", "latent"):
-        calls[name] = partial(Vocoder.load(name, device="cpu").reconstruct, sample_rate=RATE)
-    calls["paper"] = partial(_paper(baseline).reconstruct, sample_rate=RATE, protocol="published")
+        calls[name] = partial(Vocoder.load(name, device=device).reconstruct, sample_rate=RATE)
+    paper = _paper(baseline, device)
+    calls["paper"] = partial(paper.reconstruct, sample_rate=RATE, protocol="published")
 
     def rows() -> Iterator[list[object]]:
         for seconds in lengths:
@@ -45,6 +46,10 @@ def speed(_: Path, lengths: tuple[float, ...] = (3, 30)) -> None:
             yield [f"{seconds} s", seconds / slowest, *ours]
 
     common.table("Times real time (and times the baseline)", ["Audio", *calls], rows())
+
+
+def speed_on_cuda(scratch: Path) -> None:
+    speed(scratch, (3, 30, 300), "cuda")
 
 
 def decoder(_: Path) -> None:
