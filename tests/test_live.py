@@ -72,6 +72,15 @@ def test_pauses_stay_quiet_and_levels_are_followed(converter, speech, deep_voice
     assert decibels(loud) - decibels(quiet) == pytest.approx(20, abs=2)
 
 
+@pytest.mark.parametrize("hum", [0, 0.01])
+def test_a_held_low_note_is_not_taken_for_hum(converter, deep_voice, hum):
+    turns = 2 * np.pi * np.arange(3 * RATE) / RATE
+    note = sum(level * np.sin(105 * k * turns) for k, level in [(1, 0.1), (2, 0.05), (4, 0.02)])
+    sung = note * (turns > 2 * np.pi) + hum * np.sin(50 * turns)
+    made = streamed(converter.live(deep_voice, keep_pitch=True), sung)
+    assert median_pitch(made[2 * RATE :]) == pytest.approx(105, rel=0.03)
+
+
 @pytest.mark.parametrize(("family", "large"), [("wav2vec2", False), ("wavlm", True)])
 def test_the_streamed_transformer_is_the_one_trained_on(family, large, speech, tmp_path):
     tiny_encoder(family, large=large).save_pretrained(tmp_path)

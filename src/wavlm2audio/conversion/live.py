@@ -31,6 +31,7 @@ _STEPS = BLOCK // STEP
 _DELAY = causal.MARGIN + (causal.AHEAD + attention.AHEAD + source_filter.AHEAD) * HOP + MARGIN
 _RESAMPLING_SECONDS = 0.1
 _TRACKED = 48 * STEP
+_NEW = slice(-2 * causal.AHEAD - _STEPS, -2 * causal.AHEAD)  # The steps that the features are of.
 _MOST_FRAMES = 2000  # Of a reference: each block reads all of them.
 _FITTED_STEPS, _REFIT_STEPS = 1500, 8 * _STEPS
 # A map that is fitted to a few words garbles the next ones, whose phonemes it has not met.
@@ -95,7 +96,7 @@ class _Stream:
         self.runtime, self.controls, self.mix = engine.runtime, controls, mix
         self.model, encoder = engine.for_live
         self.encoder, self.history = causal.CausalEncoder(encoder), History()
-        self.level, self.pitch = running.Level(), running.PitchRange()
+        self.level, self.hum, self.pitch = running.Level(), running.Hum(), running.PitchRange()
         prior = mix[0][0].speech.mean_content if mix else self.model.mean[-encoder.width :]
         self.mean_content = running.Mean(prior)
         self.mean_mel = running.Mean(torch.zeros_like(self.model.mean_spectrum))
@@ -114,8 +115,9 @@ class _Stream:
         source = torch.tensor(block[None] - np.float32(self.offset), device=self.runtime.device)
         gain = self.level.gain(float(block.var()))
         recent = self.history.extended("audio", source, _TRACKED + causal.MARGIN - BLOCK)
-        late = 2 * causal.AHEAD  # So that the contour lines up with the features.
-        own = pitch.track(recent[:, : -causal.MARGIN] * gain)[0, -late - _STEPS : -late]
+        own = pitch.track(
+            recent[:, : -causal.MARGIN] * gain, lambda low: self.hum.estimate(low[:, _NEW], gain)
+        )[0, _NEW]
         self.level.judge(float(own[:, 1].mean()))
         with self.runtime.autocast():
             states = self.encoder(recent, gain, is_speech=self.level.speaking)[:, 0]

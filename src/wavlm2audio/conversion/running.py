@@ -1,4 +1,4 @@
-"""What a live stream knows so far of its speaker: level, pitch and mean features."""
+"""What a live stream knows so far of its speaker: level, hum, pitch and mean features."""
 
 import math
 from collections import deque
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from wavlm2audio.conversion.speaker import pitch_range
 from wavlm2audio.dsp.levels import REFERENCE
+from wavlm2audio.dsp.pitch import hum_of
 
 # In blocks of 60 ms.
 _FLOOR_BLOCKS, _LEVEL_BLOCKS, _HANGOVER_BLOCKS = 50, 40, 4
@@ -17,6 +18,7 @@ _OVER_FLOOR = 5  # Less is hum, however periodic.
 _USUAL_SNR, _LOUDEST_BLOCK = 300, 20
 _VOICED = 0.7
 _PITCH_STEPS, _RANGE_STEPS = 2000, 200
+_HUM_STEPS = 400  # In fewer, a low voice that has not paused passes for hum.
 _PRIOR_FRAMES, _MEAN_FRAMES = 12, 1000
 
 
@@ -47,6 +49,16 @@ class Level:
         if voicing > _VOICED and power > _OVER_FLOOR * min(self._recent):
             self._spoken.append(power)
             self._silent_for = 0
+
+
+class Hum:
+    def __init__(self) -> None:
+        self._low = torch.zeros(0)
+
+    def estimate(self, low: Tensor, gain: float) -> Tensor:
+        """From a new block's lowest bins. Both they and the result have its gain."""
+        self._low = torch.cat([self._low, low / gain], 1)[:, -_HUM_STEPS:]
+        return hum_of(self._low) * gain
 
 
 class PitchRange:

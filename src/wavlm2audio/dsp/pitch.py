@@ -4,6 +4,7 @@ A contour is (batch, steps, 2), every 10 ms: octaves above LOWEST, then voicing 
 """
 
 import math
+from collections.abc import Callable
 from functools import cache
 
 import torch
@@ -57,14 +58,19 @@ def _kernels() -> Tensor:
     return emphasis[:, None] * torch.cat([correlations, torch.ones(_BINS, 1)], 1)
 
 
+def hum_of(low: Tensor) -> Tensor:
+    """What never stops in the lowest bins, (batch, steps, bins), is mains hum."""
+    return low.quantile(0.15, 1, keepdim=True)
+
+
 @torch.no_grad()
-def track(audio: Tensor) -> Tensor:
+def track(audio: Tensor, hum: Callable[[Tensor], Tensor] = hum_of) -> Tensor:
     """(batch, samples) at the decoders' loudness to a contour."""
     kernels = _kernels()
     frames = stft.windowed(audio.cpu().float(), _WINDOW, STEP, (_WINDOW - STEP) // 2)
     magnitudes = torch.fft.rfft(frames, _SIZE)[..., :_BINS].abs()
-    low = magnitudes[..., :_HUM_BINS]  # What never stops there is mains hum.
-    low.copy_(torch.maximum(low - 2 * low.quantile(0.15, 1, keepdim=True), 0.1 * low))
+    low = magnitudes[..., :_HUM_BINS]
+    low.copy_(torch.maximum(low - 2 * hum(low), 0.1 * low))
     # Less than squared, so that one formant does not pass for the pitch.
     spectra = magnitudes**1.3 @ kernels
     level = frames.square().mean(-1, keepdim=True).sqrt() / REFERENCE
