@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from wavlm2audio.layers import Layers
     from wavlm2audio.vocoder import Vocoder
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Converter",
     "Features",

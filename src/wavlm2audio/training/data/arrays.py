@@ -65,7 +65,11 @@ def find(folder: Path, clips: Sequence[Clip]) -> dict[str, Path]:
         f"as a/b.npy or b.npy for a/b.wav.{unpaired}",
     )
     if spare:
-        log.info("%d arrays have no clip to train on, such as %s.", len(spare), spare[0])
+        log.info(
+            "%d array(s), such as %s, have no clip or one that is kept out of training.",
+            len(spare),
+            spare[0],
+        )
     return files
 
 

@@ -1,0 +1,1 @@
+{"encoder": "encoder", "steps": 6, "batch_size": 2, "crop_frames": 16, "validation_clips": 1, "precision": "float32", "base": "fidelity", "model": {"generator": {"widths": [16, 16], "blocks": [1, 0], "head_blocks": 0}}}
