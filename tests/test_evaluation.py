@@ -131,6 +131,17 @@ def test_similarity_and_error_rate_hear_a_change(scored, speech):
     assert changed["cer"] > 0.1
 
 
+def test_similarity_works_where_torch_refuses_its_old_format(speech, monkeypatch):
+    def as_in_torch_2_16(file, place, reader, **options):
+        assert reader is not torch._weights_only_unpickler
+        return usual(file, place, reader, **options)
+
+    usual = torch.serialization._legacy_load
+    monkeypatch.setattr(torch.serialization, "_legacy_load", as_in_torch_2_16)
+    pretrained._resemblyzer.cache_clear()
+    assert np.linalg.norm(pretrained.voice_print([speech])) == pytest.approx(1)
+
+
 def test_awkward_clips_give_blanks_with_reasons(speech, tmp_path):
     clips = {
         "good": speech,

@@ -4,9 +4,10 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import resources
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -54,7 +55,9 @@ def dnsmos(samples: Samples) -> float:
 def _resemblyzer() -> tuple[Any, Any]:
     with warnings.catch_warnings(action="ignore"):  # It imports deprecated modules.
         import resemblyzer
-    return resemblyzer.VoiceEncoder("cpu", verbose=False), resemblyzer.preprocess_wav
+    # Its weights are part of its package, and in a format that torch 2.16 reads no other way.
+    with mock.patch("torch.load", partial(torch.load, weights_only=False)):
+        return resemblyzer.VoiceEncoder("cpu", verbose=False), resemblyzer.preprocess_wav
 
 
 def voice_print(recordings: Sequence[Samples]) -> Samples:
