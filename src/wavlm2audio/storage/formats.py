@@ -29,7 +29,10 @@ def reading(path: Path | str, kind: str, *damage: type[Exception]) -> Iterator[N
     except InputError:
         raise
     except pickle.UnpicklingError as error:
-        raise InputError(f"{path} is damaged, or holds code as well as tensors.") from error
+        raise InputError(
+            f"{path} is damaged, holds code as well as tensors, "
+            "or has the format of torch before 1.6, which cannot be read safely."
+        ) from error
     except caught as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         reason = " ".join(reason.split())[:240]
