@@ -94,6 +94,10 @@ def relative_error(found, wanted):
     return np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
 
 
+def streamed(live, samples, cuts=()):
+    return np.concatenate([*map(live.push, np.split(samples, cuts)), live.flush()])
+
+
 def with_noise(samples, snr, seed=0):
     noise = np.random.default_rng(seed).standard_normal(len(samples))
     return (samples + noise * samples.std() * 10 ** (-snr / 20)).astype(np.float32)

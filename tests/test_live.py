@@ -6,7 +6,17 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from support import COMMAND, RATE, decibels, fail, median_pitch, relative_error, stoi, tiny_encoder
+from support import (
+    COMMAND,
+    RATE,
+    decibels,
+    fail,
+    median_pitch,
+    relative_error,
+    stoi,
+    streamed,
+    tiny_encoder,
+)
 
 from benchmarks import loopback
 from wavlm2audio import audio, demo_clip
@@ -20,10 +30,6 @@ from wavlm2audio.generators.source_filter import SourceFilter
 from wavlm2audio.inference.relay import Relay
 from wavlm2audio.nn.history import History
 from wavlm2audio.storage.encoders import EncoderSource
-
-
-def streamed(live, samples, cuts=()):
-    return np.concatenate([*map(live.push, np.split(samples, cuts)), live.flush()])
 
 
 @pytest.fixture(scope="module")
