@@ -19,18 +19,20 @@ _TAGS = b"ID3", b"TAG", b"APETAGEX"
 class Decoder:
     def __init__(self, container: InputContainer, stream: AudioStream) -> None:
         self.container, self.stream = container, stream
-        self.found = self.skipped = self.gaps = self.end = 0.0  # In seconds.
+        self.found = self.skipped = self.gaps = 0.0  # In seconds.
+        # By track, in its own ticks: fractions of a second cost half as much as decoding does.
+        self._reached: dict[int, int] = {}
         self.ended_badly, self._offset = False, 0
 
     def frames(self) -> Iterator[av.AudioFrame]:
         # With no length of its own, the track is judged by how far all of them reach.
         alone = self.stream.duration and self.container.format.name != "asf"
+        origin = (self.stream.start_time or 0) if alone else 0
         expected, zeros = np.inf, 0.0
         for packet in self._packets([self.stream] if alone else []):
-            if packet.pts and packet.time_base:
-                origin = (self.stream.start_time or 0) if alone else 0
-                ticks = packet.pts + (packet.duration or 0) - origin
-                self.end = max(self.end, float(ticks * packet.time_base))
+            if packet.pts:
+                ticks, track = packet.pts + (packet.duration or 0) - origin, packet.stream_index
+                self._reached[track] = max(self._reached.get(track, 0), ticks)
             if packet.stream is not self.stream:
                 continue
             self._offset = max(self._offset, packet.pos or 0) + packet.size
@@ -74,7 +76,9 @@ class Decoder:
         if self.container.format.name == "aac":  # Its demuxer passes over holes without a word.
             passed = self._seconds(max(0, (self.container.size or 0) - self._offset))
             self.skipped += passed * (passed > _JITTER)
-        end = max(self.found + self.skipped, self.end)
+        tracks = self.container.streams
+        reached = (float(ticks * (tracks[i].time_base or 0)) for i, ticks in self._reached.items())
+        end = max([self.found + self.skipped, *reached])
         if is_pipe(path):  # Its writer could not know the length.
             return self.gaps or self.skipped
         missing = truncation.missing_seconds(path, self.container, self.stream, end)
