@@ -120,6 +120,12 @@ def test_help_imports_no_torch():
     assert "torch" not in imported
 
 
+def test_the_package_alone_reaches_audio():
+    program = "import wavlm2audio as w; print(w.audio.duration(w.demo_clip()))"
+    printed = subprocess.check_output([sys.executable, "-c", program])
+    assert float(printed) == pytest.approx(len(audio.read(demo_clip())) / RATE)
+
+
 def test_the_french_test_set_meets_its_figures(shared, tmp_path):
     clips = shared / "speech/test/common-voice/fr/clips"
     succeed("reconstruct", clips, "-o", tmp_path / "out")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from wavlm2audio.errors import InputError
 
 if TYPE_CHECKING:
+    from wavlm2audio import audio as audio
     from wavlm2audio.conversion.converter import Converter, convert
     from wavlm2audio.evaluation.scoring import evaluate as evaluate
     from wavlm2audio.features import Features
@@ -42,6 +43,8 @@ def demo_clip() -> Path:
 
 
 def __getattr__(name: str) -> object:
+    if name == "audio":
+        return importlib.import_module(f"{__name__}.audio")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name == "evaluate":
