@@ -134,6 +134,7 @@ def test_similarity_and_error_rate_hear_a_change(scored, speech):
 def test_similarity_works_where_torch_refuses_its_old_format(speech, monkeypatch):
     def as_in_torch_2_16(file, place, reader, **options):
         assert reader is not torch._weights_only_unpickler
+        assert torch.load is torch.serialization.load  # Other threads keep the safe default.
         return usual(file, place, reader, **options)
 
     usual = torch.serialization._legacy_load

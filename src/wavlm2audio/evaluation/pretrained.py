@@ -56,7 +56,9 @@ def _resemblyzer() -> tuple[Any, Any]:
     with warnings.catch_warnings(action="ignore"):  # It imports deprecated modules.
         import resemblyzer
     # Its weights are part of its package, and in a format that torch 2.16 reads no other way.
-    with mock.patch("torch.load", partial(torch.load, weights_only=False)):
+    # Only its own module sees the change, since other threads may be loading users' files.
+    trusting = mock.Mock(wraps=torch, load=partial(torch.load, weights_only=False))
+    with mock.patch.object(resemblyzer.voice_encoder, "torch", trusting):
         return resemblyzer.VoiceEncoder("cpu", verbose=False), resemblyzer.preprocess_wav
 
 
