@@ -20,7 +20,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_RANGE_DB = 80
+RANGE_DB = 80
 _MAX_COLUMNS = 1200
 
 
@@ -40,10 +40,10 @@ def audio_url(samples: Samples) -> str:
 
 
 def decibels(*clips: Samples) -> list[Samples]:
-    """(bins, columns) for each, with 0 at the loudest point of all, and no lower than -80."""
+    """(bins, columns) for each, with 0 at the loudest point of all, down to -RANGE_DB."""
     powers = [power_spectrogram(x, 512, max(80, len(x) // _MAX_COLUMNS)).T + 1e-20 for x in clips]
     loudest = max([1e-12, *(power.max() for power in powers)])
-    return [(10 * np.log10(power / loudest)).clip(min=-_RANGE_DB) for power in powers]
+    return [(10 * np.log10(power / loudest)).clip(min=-RANGE_DB) for power in powers]
 
 
 def spectrograms(*clips: Samples) -> Iterator[bytes]:
@@ -51,6 +51,6 @@ def spectrograms(*clips: Samples) -> Iterator[bytes]:
     from matplotlib import colormaps
 
     for levels in decibels(*clips):
-        pixels, buffer = colormaps["magma"](levels[::-1] / _RANGE_DB + 1, bytes=True), io.BytesIO()
+        pixels, buffer = colormaps["magma"](levels[::-1] / RANGE_DB + 1, bytes=True), io.BytesIO()
         Image.fromarray(pixels[..., :3]).save(buffer, "JPEG", quality=80)
         yield buffer.getvalue()
