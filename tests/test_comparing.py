@@ -69,6 +69,13 @@ def test_failures_are_counted_and_cannot_raise_a_mean(systems, tmp_path, monkeyp
         assert quiet < 0.6 * original
 
 
+def test_a_clip_that_several_systems_cannot_score_is_counted_once(speech, tmp_path):
+    for folder in (folders := [tmp_path / name for name in ("real", "one", "two")]):
+        audio.write(folder / "short.wav", speech[8000:9000])
+    (note,) = evaluate(folders[0], folders[1:], measures="pesq").notes()
+    assert note.startswith("No pesq for 1 clip(s)")
+
+
 def test_some_measures_need_no_reference_or_no_alignment(systems, tmp_path):
     report = "--measures", "dnsmos", "--json", tmp_path / "a.json", "--html", tmp_path / "a.html"
     succeed("evaluate", systems / "steady", *report)

@@ -120,7 +120,8 @@ class Results:
             notes.append(f"Transcripts: {self.options.whisper}, against {against}.")
         if any(clip.failure for clip in self.clips):
             notes.append("The means leave out every clip on which any system failed.")
-        blanks = Counter(blank for clip in self.clips for blank in clip.blanks.items())
+        once = dict.fromkeys((c.clip, blank) for c in self.clips for blank in c.blanks.items())
+        blanks = Counter(blank for _, blank in once)
         notes += [f"No {name} for {count} clip(s): {why}." for (name, why), count in blanks.items()]
         return notes + [f"Unpaired: {path}" for path in self.unpaired]
 
